@@ -1,0 +1,1 @@
+"""Fairshare: a multi-tenant job scheduler that shares CPU by plan tier."""

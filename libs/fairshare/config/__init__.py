@@ -1,0 +1,1 @@
+"""What operators configure: the policy, job types and tenants."""

@@ -1,0 +1,68 @@
+"""The TOML file that `apply`, `dev` and `simulate` read."""
+
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from fairshare.config.fields import Name, describe, nearest
+from fairshare.config.job_type import JobType
+from fairshare.config.policy import PolicySettings
+from fairshare.config.tenant import TenantSettings
+from fairshare.errors import InvalidError
+
+
+def require_known(kind: str, name: str, known: dict[str, Any]) -> None:
+    if name not in known:
+        raise InvalidError(f"unknown {kind} {name!r}; {nearest(name, list(known))}")
+
+
+def check_job_type(job_type: JobType, policy: PolicySettings) -> None:
+    """Refuse a type that names a size or tier which the policy lacks."""
+    for size in filter(None, (job_type.size, job_type.max_size)):
+        require_known("size", size, policy.sizes)
+    for tier in job_type.tiers or ():
+        require_known("tier", tier, policy.tiers)
+    order = list(policy.sizes)
+    if job_type.size and job_type.max_size and order.index(job_type.size) > order.index(job_type.max_size):
+        raise InvalidError(f"max_size {job_type.max_size!r} is smaller than size {job_type.size!r}")
+
+
+class Config(PolicySettings):
+    """The policy, with job types and tenants."""
+
+    job_types: dict[Name, JobType] = {}
+    tenants: dict[Name, TenantSettings] = {}
+
+    def updated(self, changes: dict[str, Any]) -> "Config":
+        """A copy with the keys that `changes` names replaced, and all others as they were."""
+        try:
+            config = Config.model_validate(_merge(self.model_dump(mode="json"), changes))
+        except ValidationError as error:
+            raise InvalidError(describe(error)) from None
+        for job_type in config.job_types.values():
+            check_job_type(job_type, config)
+        for tenant in config.tenants.values():
+            require_known("tier", tenant.tier, config.tiers)
+        return config
+
+
+def _merge(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+    merged = dict(old)
+    for key, value in new.items():
+        # A JSON Schema is one value: half of an old one mixed into a new one would mean something else.
+        mergeable = isinstance(value, dict) and isinstance(old.get(key), dict) and key != "payload_schema"
+        merged[key] = _merge(old[key], value) if mergeable else value
+    return merged
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InvalidError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InvalidError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InvalidError(f"{path} is not valid TOML: {error}") from None

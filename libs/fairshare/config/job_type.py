@@ -1,0 +1,39 @@
+"""What an operator lets tenants run."""
+
+from typing import Annotated, Any
+
+from pydantic import Field, HttpUrl
+
+from fairshare.config.fields import Model, Name, Seconds, SecondsOrZero, Text
+
+VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$", max_length=128)]
+Argument = Annotated[Text, Field(max_length=65_536)]
+
+
+class JobType(Model):
+    image: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._:/@-]*$", max_length=512)]
+    command: Annotated[list[Argument], Field(min_length=1, max_length=256)]
+    size: Name | None = None
+    """The size of a job that names none; by default the smallest."""
+    max_size: Name | None = None
+    """The largest size that a job may ask for or escalate to."""
+    est_cpu_seconds: Seconds = 60
+    timeout_seconds: Seconds = 3_600
+    """The default, and the most that a job may ask for."""
+    max_attempts: Annotated[int, Field(ge=1, le=1_000_000)] = 3
+    """The default, and the most that a job may ask for."""
+    retry_backoff_seconds: SecondsOrZero = 1
+    """The wait after a first failed run. It doubles with each further one."""
+    retry_backoff_max_seconds: SecondsOrZero = 600
+    permanent_exit_codes: Annotated[list[Annotated[int, Field(ge=1, le=255)]], Field(max_length=255)] = []
+    env: Annotated[dict[VariableName, Text], Field(max_length=128)] = {}
+    secret_env: Annotated[list[VariableName], Field(max_length=128)] = []
+    """Names of variables whose values the agent has. The values are never stored."""
+    network: Name | None = None
+    prepare_url: HttpUrl | None = None
+    payload_schema: dict[str, Any] | None = None
+    tiers: list[Name] | None = None
+    """The tiers that may use this type; by default all."""
+    paused: bool = False
+    escalate: bool = False
+    preemptible: bool = False

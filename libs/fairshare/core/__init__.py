@@ -1,0 +1,1 @@
+"""Scheduling and lifecycle decisions, with no I/O, clock, floats or randomness."""

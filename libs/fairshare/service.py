@@ -1,0 +1,72 @@
+"""What every service does around its own work: read settings, log, and stop on a signal."""
+
+import asyncio
+import logging
+import signal
+import sys
+from collections.abc import Callable, Coroutine
+from typing import Any, Literal, TypeVar
+
+import structlog
+import uvloop
+from pydantic import ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from fairshare.errors import FairshareError, SetupError
+
+
+class ServiceSettings(BaseSettings):
+    """Addresses and secrets, from `FAIRSHARE_*` variables."""
+
+    model_config = SettingsConfigDict(env_prefix="FAIRSHARE_", env_ignore_empty=True)
+
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+
+
+Settings = TypeVar("Settings", bound=ServiceSettings)
+
+
+def run_service(
+    name: str,
+    settings_class: type[Settings],
+    serve: Callable[[Settings, asyncio.Event], Coroutine[Any, Any, None]],
+    **overrides: Any,
+) -> None:
+    """Run `serve(settings, stopping)`. SIGTERM and SIGINT set `stopping`; an expected error is one line."""
+
+    async def serve_until_signalled(settings: Settings) -> None:
+        stopping = asyncio.Event()
+        for signum in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(signum, stopping.set)
+        await serve(settings, stopping)
+
+    try:
+        settings = _read_settings(settings_class, overrides)
+        _configure_logging(name, settings.log_level)
+        uvloop.run(serve_until_signalled(settings))
+    except FairshareError as error:
+        sys.exit(f"fairshare-{name}: {error}")
+
+
+def _read_settings(settings_class: type[Settings], overrides: dict[str, Any]) -> Settings:
+    try:
+        return settings_class(**overrides)
+    except ValidationError as error:
+        faults = (f"FAIRSHARE_{str(fault['loc'][0]).upper()}: {fault['msg']}" for fault in error.errors())
+        raise SetupError("; ".join(faults)) from None
+
+
+def _configure_logging(service: str, level: str) -> None:
+    structlog.configure(
+        processors=[
+            structlog.contextvars.merge_contextvars,
+            structlog.processors.add_log_level,
+            structlog.processors.TimeStamper(fmt="iso"),
+            structlog.processors.format_exc_info,
+            structlog.processors.JSONRenderer(),
+        ],
+        wrapper_class=structlog.make_filtering_bound_logger(logging.getLevelNamesMapping()[level.upper()]),
+        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        cache_logger_on_first_use=True,
+    )
+    structlog.contextvars.bind_contextvars(service=service)

@@ -1,0 +1,1 @@
+"""All of Fairshare's SQL, one module per subject."""

@@ -1,0 +1,1 @@
+"""The API service: REST, the outbox relay and the console."""

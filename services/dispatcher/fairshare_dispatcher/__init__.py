@@ -1,0 +1,1 @@
+"""The dispatcher service: agents' streams and the rounds that serve them."""

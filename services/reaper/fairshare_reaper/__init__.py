@@ -1,0 +1,1 @@
+"""The reaper service: expiry and retention."""

@@ -1,0 +1,1 @@
+"""The worker agent: slots and the containers that run in them."""
