@@ -1,0 +1,269 @@
+"""The first schema."""
+
+import sqlalchemy as sa
+from alembic import op
+from sqlalchemy.dialects import postgresql
+
+revision = "0001"
+down_revision = None
+
+
+def upgrade() -> None:
+    op.create_table(
+        "agents",
+        sa.Column("id", sa.BigInteger(), sa.Identity(always=False), nullable=False),
+        sa.Column("name", sa.Text(collation="C"), nullable=False),
+        sa.Column("instance", sa.Text(), nullable=False),
+        sa.Column("epoch", sa.BigInteger(), server_default=sa.text("1"), nullable=False),
+        sa.Column("connected", sa.Boolean(), server_default=sa.text("true"), nullable=False),
+        sa.Column("draining", sa.Boolean(), server_default=sa.text("false"), nullable=False),
+        sa.Column("leaving", sa.Boolean(), server_default=sa.text("false"), nullable=False),
+        sa.Column("seen_at", sa.DateTime(timezone=True), server_default=sa.text("now()"), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("agents_pkey")),
+        sa.UniqueConstraint("name", name=op.f("agents_name_key")),
+        postgresql_with={"fillfactor": 50},
+    )
+    op.create_table(
+        "attempts",
+        sa.Column("job_id", sa.Uuid(), nullable=False),
+        sa.Column("attempt", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("tenant_id", sa.BigInteger(), nullable=False),
+        sa.Column("assigned_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("started_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("finished_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("cpu_ms", sa.BigInteger(), nullable=False),
+        sa.Column("charged_ms", sa.BigInteger(), nullable=False),
+        sa.Column("peak_memory_bytes", sa.BigInteger(), nullable=True),
+        sa.Column("exit_code", sa.Integer(), nullable=True),
+        sa.Column("cpu_sampled", sa.Boolean(), nullable=False),
+        sa.Column("outcome", sa.Text(collation="C"), nullable=False),
+        sa.Column("tier", sa.Text(collation="C"), nullable=False),
+        sa.Column("agent", sa.Text(collation="C"), nullable=False),
+        sa.Column("slot_size", sa.Text(collation="C"), nullable=False),
+        sa.Column("image_digest", sa.Text(), nullable=True),
+        sa.Column("error", sa.Text(), nullable=True),
+        sa.PrimaryKeyConstraint("job_id", "attempt", name=op.f("attempts_pkey")),
+    )
+    op.create_table(
+        "batches",
+        sa.Column("id", sa.Uuid(), nullable=False),
+        sa.Column("tenant_id", sa.BigInteger(), nullable=False),
+        sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("finished_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("total", sa.Integer(), nullable=False),
+        sa.Column("unfinished", sa.Integer(), nullable=False),
+        sa.CheckConstraint(
+            "(finished_at IS NULL) = (unfinished > 0)", name=op.f("batches_finished_when_all_ended")
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("batches_pkey")),
+        postgresql_with={"fillfactor": 70},
+    )
+    op.create_table(
+        "changes",
+        sa.Column(
+            "xid",
+            sa.BigInteger(),
+            server_default=sa.text("pg_current_xact_id()::text::bigint"),
+            nullable=False,
+        ),
+        sa.Column("created_at", sa.DateTime(timezone=True), server_default=sa.text("now()"), nullable=False),
+        sa.Column("body", sa.JSON(), nullable=False),
+        postgresql_with={"autovacuum_vacuum_scale_factor": 0, "autovacuum_vacuum_threshold": 5000},
+    )
+    op.create_index("changes_by_xid", "changes", ["xid"])
+    op.create_table(
+        "delayed",
+        sa.Column("job_id", sa.Uuid(), nullable=False),
+        sa.Column("tenant_id", sa.BigInteger(), nullable=False),
+        sa.Column("ready_at", sa.DateTime(timezone=True), nullable=False),
+        sa.PrimaryKeyConstraint("job_id", name=op.f("delayed_pkey")),
+        postgresql_with={"autovacuum_vacuum_scale_factor": 0, "autovacuum_vacuum_threshold": 5000},
+    )
+    op.create_index("delayed_by_tenant", "delayed", ["tenant_id"])
+    op.create_index("delayed_by_time", "delayed", ["ready_at"])
+    op.create_table(
+        "events",
+        sa.Column("id", sa.BigInteger(), sa.Identity(always=False), nullable=False),
+        sa.Column("tenant_id", sa.BigInteger(), nullable=False),
+        sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("subject_id", sa.Uuid(), nullable=False),
+        sa.Column("attempt", sa.Integer(), nullable=False),
+        sa.Column("type", sa.Text(collation="C"), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("events_pkey")),
+    )
+    op.create_index("events_by_tenant", "events", ["tenant_id", "id"])
+    op.create_table(
+        "job_types",
+        sa.Column("name", sa.Text(collation="C"), nullable=False),
+        sa.Column("spec", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint("name", name=op.f("job_types_pkey")),
+    )
+    op.create_table(
+        "jobs",
+        sa.Column("id", sa.Uuid(), nullable=False),
+        sa.Column("tenant_id", sa.BigInteger(), nullable=False),
+        sa.Column("enqueue_seq", sa.BigInteger(), sa.Identity(always=False), nullable=False),
+        sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("run_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("ready_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("started_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("finished_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("declared_ms", sa.BigInteger(), nullable=True),
+        sa.Column("timeout_ms", sa.BigInteger(), nullable=False),
+        sa.Column("cpu_ms", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
+        sa.Column("slot_id", sa.BigInteger(), nullable=True),
+        sa.Column("priority", sa.Integer(), server_default=sa.text("0"), nullable=False),
+        sa.Column("max_attempts", sa.Integer(), nullable=False),
+        sa.Column("attempt", sa.Integer(), server_default=sa.text("0"), nullable=False),
+        sa.Column("failures", sa.Integer(), server_default=sa.text("0"), nullable=False),
+        sa.Column("preemptions", sa.Integer(), server_default=sa.text("0"), nullable=False),
+        sa.Column("overran", sa.Boolean(), server_default=sa.text("false"), nullable=False),
+        sa.Column("unsuccessful", sa.Boolean(), server_default=sa.text("false"), nullable=False),
+        sa.Column("type", sa.Text(collation="C"), nullable=False),
+        sa.Column("size", sa.Text(collation="C"), nullable=False),
+        sa.Column("state", sa.Text(collation="C"), server_default=sa.text("'queued'"), nullable=False),
+        sa.Column("stop_reason", sa.Text(collation="C"), nullable=True),
+        sa.Column("batch_id", sa.Uuid(), nullable=True),
+        sa.Column("retry_of", sa.Uuid(), nullable=True),
+        sa.Column("traceparent", sa.Text(), nullable=True),
+        sa.Column("labels", postgresql.JSONB(), nullable=True),
+        sa.Column("error", sa.Text(), nullable=True),
+        sa.Column("payload", sa.LargeBinary(), nullable=False),
+        sa.Column("result", sa.LargeBinary(), nullable=True),
+        sa.Column("progress", sa.LargeBinary(), nullable=True),
+        sa.CheckConstraint(
+            "(finished_at IS NULL) = (state IN ('queued', 'assigned', 'running'))",
+            name=op.f("jobs_finished_when_final"),
+        ),
+        sa.CheckConstraint(
+            "(slot_id IS NOT NULL) = (state IN ('assigned', 'running'))",
+            name=op.f("jobs_in_a_slot_when_live"),
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("jobs_pkey")),
+        postgresql_with={"fillfactor": 50},
+    )
+    op.create_index(
+        "jobs_by_batch", "jobs", ["batch_id", "id"], postgresql_where=sa.text("batch_id IS NOT NULL")
+    )
+    op.create_index("jobs_by_tenant", "jobs", ["tenant_id", "id"])
+    op.create_index("jobs_unsuccessful", "jobs", ["id"], postgresql_where=sa.text("unsuccessful"))
+    op.create_index(
+        "jobs_unsuccessful_by_tenant", "jobs", ["tenant_id", "id"], postgresql_where=sa.text("unsuccessful")
+    )
+    op.create_table(
+        "logs",
+        sa.Column("job_id", sa.Uuid(), nullable=False),
+        sa.Column("attempt", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("first_byte", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("data", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("job_id", "attempt", "first_byte", name=op.f("logs_pkey")),
+    )
+    op.create_table(
+        "policy",
+        sa.Column("id", sa.Boolean(), server_default=sa.text("true"), nullable=False),
+        sa.Column("settings", sa.JSON(), server_default=sa.text("'{}'"), nullable=False),
+        sa.Column(
+            "prepare_secret",
+            sa.LargeBinary(),
+            server_default=sa.text("uuid_send(gen_random_uuid()) || uuid_send(gen_random_uuid())"),
+            nullable=False,
+        ),
+        sa.CheckConstraint("id", name=op.f("policy_one_row")),
+        sa.PrimaryKeyConstraint("id", name=op.f("policy_pkey")),
+    )
+    op.create_table(
+        "queue",
+        sa.Column("tenant_id", sa.BigInteger(), nullable=False),
+        sa.Column("type", sa.Text(collation="C"), nullable=False),
+        sa.Column("size", sa.Text(collation="C"), nullable=False),
+        sa.Column("rank", sa.Integer(), nullable=False),
+        sa.Column("enqueue_seq", sa.BigInteger(), nullable=False),
+        sa.Column("job_id", sa.Uuid(), nullable=False),
+        sa.PrimaryKeyConstraint("tenant_id", "type", "size", "rank", "enqueue_seq", name=op.f("queue_pkey")),
+        postgresql_with={"autovacuum_vacuum_scale_factor": 0, "autovacuum_vacuum_threshold": 5000},
+    )
+    op.create_table(
+        "scheduler_state",
+        sa.Column("id", sa.Boolean(), server_default=sa.text("true"), nullable=False),
+        sa.Column("groups", sa.JSON(), server_default=sa.text("'{}'"), nullable=False),
+        sa.CheckConstraint("id", name=op.f("scheduler_state_one_row")),
+        sa.PrimaryKeyConstraint("id", name=op.f("scheduler_state_pkey")),
+    )
+    op.create_table(
+        "tenants",
+        sa.Column("id", sa.BigInteger(), sa.Identity(always=False), nullable=False),
+        sa.Column("name", sa.Text(collation="C"), nullable=False),
+        sa.Column("tier", sa.Text(collation="C"), nullable=False),
+        sa.Column("multiplier", sa.Double(), server_default=sa.text("1"), nullable=False),
+        sa.Column("max_running", sa.Integer(), nullable=True),
+        sa.Column("max_queued", sa.Integer(), nullable=True),
+        sa.Column("max_inflight_cpu_seconds", sa.Double(), nullable=True),
+        sa.Column("paused", sa.Boolean(), server_default=sa.text("false"), nullable=False),
+        sa.Column("created_at", sa.DateTime(timezone=True), server_default=sa.text("now()"), nullable=False),
+        sa.Column("deleted_at", sa.DateTime(timezone=True), nullable=True),
+        sa.PrimaryKeyConstraint("id", name=op.f("tenants_pkey")),
+    )
+    op.create_index(
+        "tenants_name", "tenants", ["name"], unique=True, postgresql_where=sa.text("deleted_at IS NULL")
+    )
+    op.create_table(
+        "usage_totals",
+        sa.Column("tenant_id", sa.BigInteger(), nullable=False),
+        sa.Column("hour", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("type", sa.Text(collation="C"), nullable=False),
+        sa.Column("tier", sa.Text(collation="C"), nullable=False),
+        sa.Column("outcome", sa.Text(collation="C"), nullable=False),
+        sa.Column("attempts", sa.BigInteger(), nullable=False),
+        sa.Column("cpu_ms", sa.BigInteger(), nullable=False),
+        sa.Column("slot_ms", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint(
+            "tenant_id", "hour", "type", "tier", "outcome", name=op.f("usage_totals_pkey")
+        ),
+        postgresql_with={"fillfactor": 70},
+    )
+    op.create_index("usage_totals_by_hour", "usage_totals", ["hour"])
+    op.create_table(
+        "accounts",
+        sa.Column("tenant_id", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("dequeued", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
+        sa.Column("state", sa.JSON(), server_default=sa.text("'{}'"), nullable=False),
+        sa.ForeignKeyConstraint(["tenant_id"], ["tenants.id"], name=op.f("accounts_tenant_id_fkey")),
+        sa.PrimaryKeyConstraint("tenant_id", name=op.f("accounts_pkey")),
+        postgresql_with={"fillfactor": 40},
+    )
+    op.create_table(
+        "admissions",
+        sa.Column("tenant_id", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("submitted", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
+        sa.ForeignKeyConstraint(["tenant_id"], ["tenants.id"], name=op.f("admissions_tenant_id_fkey")),
+        sa.PrimaryKeyConstraint("tenant_id", name=op.f("admissions_pkey")),
+        postgresql_with={"fillfactor": 50},
+    )
+    op.create_table(
+        "slots",
+        sa.Column("id", sa.BigInteger(), sa.Identity(always=False), nullable=False),
+        sa.Column("agent_id", sa.BigInteger(), nullable=False),
+        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("size", sa.Text(collation="C"), nullable=False),
+        sa.Column("job_id", sa.Uuid(), nullable=True),
+        sa.Column("attempt", sa.Integer(), nullable=True),
+        sa.Column("tenant_id", sa.BigInteger(), nullable=True),
+        sa.Column("assigned_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("started_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("expires_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("timeout_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("stop_reason", sa.Text(collation="C"), nullable=True),
+        sa.Column("stop_asked_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("cpu_ms", sa.BigInteger(), nullable=True),
+        sa.Column("image_digest", sa.Text(), nullable=True),
+        sa.Column("progress", sa.LargeBinary(), nullable=True),
+        sa.Column("booking", sa.JSON(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["agent_id"], ["agents.id"], name=op.f("slots_agent_id_fkey"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("slots_pkey")),
+        sa.UniqueConstraint("agent_id", "number", name=op.f("slots_agent_id_number_key")),
+        postgresql_with={"fillfactor": 30},
+    )
+    op.execute("INSERT INTO policy DEFAULT VALUES")
+    op.execute("INSERT INTO scheduler_state DEFAULT VALUES")

@@ -1,0 +1,59 @@
+"""A short log that tells each dispatcher which parts of its cache others have made out of date.
+
+A change is written in the transaction that makes it and says only where to look again, so reading
+one twice, or out of order, is harmless. Readers follow the log by transaction snapshot: they ask for
+the transactions that their last snapshot could not see, and so never skip one that committed late.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import msgspec
+
+from fairshare.store.database import Connection
+from fairshare.store.notifications import Channel
+
+KEEP_SECONDS = 120
+"""A reader that has been away for half this long must start afresh."""
+
+LaneKey = tuple[int, str, str]
+"""Tenant, type and size."""
+
+LaneChange = tuple[int, str, str, int, int]
+"""A lane's key, and the rank and `enqueue_seq` from which on it gained or lost jobs."""
+
+
+class Change(msgspec.Struct, omit_defaults=True):
+    lanes: list[LaneChange] = []
+    tenants: list[int] = []
+    """Whose plan or account changed."""
+    slots: list[int] = []
+    """Whose lease changed."""
+    fleet: bool = False
+    """An agent came, went, or was drained or resumed."""
+    settings: bool = False
+    """The policy or a job type changed."""
+
+
+decode = msgspec.json.Decoder(Change).decode
+
+
+@dataclass(frozen=True, slots=True)
+class Cursor:
+    """The transactions that a snapshot could not see: those then in progress, and all later ones."""
+
+    in_progress: list[int]
+    first_unseen: int
+
+    @classmethod
+    def parse(cls, snapshot: str) -> Self:
+        _, first_unseen, in_progress = snapshot.split(":")
+        return cls([int(xid) for xid in in_progress.split(",") if xid], int(first_unseen))
+
+
+async def announce(connection: Connection, change: Change) -> None:
+    """Log a change and wake the dispatchers. Call it in the transaction that makes the change."""
+    await connection.execute(
+        f"WITH logged AS (INSERT INTO changes (body) VALUES ($1)) SELECT pg_notify('{Channel.WORK}', '')",
+        msgspec.json.encode(change).decode(),
+    )

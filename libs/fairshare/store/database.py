@@ -1,0 +1,243 @@
+"""Connections to Postgres, with the timeouts that keep one stuck process from stopping the rest."""
+
+import asyncio
+import socket
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from typing import TYPE_CHECKING, Self, TypeAlias, cast
+from uuid import uuid4
+
+import asyncpg
+from asyncpg.connect_utils import SessionAttribute
+
+from fairshare.errors import SetupError, UnavailableError
+
+if TYPE_CHECKING:
+    Connection: TypeAlias = asyncpg.Connection[asyncpg.Record]
+else:
+    Connection = asyncpg.Connection
+
+SCHEMA_REVISION = "0001"
+
+CONNECT_TIMEOUT_SECONDS = 5
+# Above the server's own limit, so that it fires only when the server has gone silent.
+REPLY_TIMEOUT_SECONDS = 12
+
+_SESSION_SETTINGS = """
+    SET statement_timeout = '10s';
+    SET lock_timeout = '5s';
+    -- A frozen process loses its locks, whether it stopped between statements or while reading one's rows.
+    SET idle_in_transaction_session_timeout = '3s';
+    SET tcp_user_timeout = '3s';
+    SET default_transaction_isolation = 'read committed';
+    SET timezone = 'UTC';
+    SET jit = off
+"""
+
+_OUTAGES = (
+    OSError,
+    asyncpg.PostgresConnectionError,
+    asyncpg.OperatorInterventionError,
+    asyncpg.InsufficientResourcesError,
+    asyncpg.TransactionRollbackError,
+    asyncpg.LockNotAvailableError,
+    asyncpg.IdleInTransactionSessionTimeoutError,
+    asyncpg.ReadOnlySQLTransactionError,
+    asyncpg.TargetServerAttributeNotMatched,
+)
+
+
+def to_ms(timestamp: str) -> str:
+    """SQL for a timestamp as whole milliseconds since the epoch, which is how the core counts time."""
+    return f"(date_part('epoch', {timestamp}) * 1000)::bigint"
+
+
+def from_ms(milliseconds: str) -> str:
+    return f"to_timestamp({milliseconds}::float8 / 1000)"
+
+
+class Database:
+    """A pool. Inside `connection()`, every kind of outage is raised as `UnavailableError`.
+
+    A `uuid` is a `str` in Python, and `json` and `jsonb` are undecoded text.
+    """
+
+    def __init__(self, url: str, pool: "asyncpg.Pool[asyncpg.Record]") -> None:
+        self._url = url
+        self._pool = pool
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, url: str, *, max_connections: int = 10) -> AsyncIterator[Self]:
+        """Raises `SetupError` unless the database can be reached and has this version's schema."""
+        await _check(url)
+        pool = await asyncpg.create_pool(
+            url,
+            min_size=0,
+            max_size=max_connections,
+            connect=lambda *_, **__: _connect(url),
+            reset=_keep_session,
+        )
+        try:
+            yield cls(url, pool)
+        finally:
+            pool.terminate()
+
+    @asynccontextmanager
+    async def connection(self) -> AsyncIterator[Connection]:
+        with _outages_as_unavailable():
+            proxy = await self._pool.acquire(timeout=CONNECT_TIMEOUT_SECONDS)
+            connection = cast(Connection, proxy)
+            try:
+                with _closed_on_outage(connection):
+                    yield connection
+            finally:
+                await self._pool.release(proxy, timeout=CONNECT_TIMEOUT_SECONDS)
+
+    @asynccontextmanager
+    async def transaction(self) -> AsyncIterator[Connection]:
+        async with self.connection() as connection, transaction(connection):
+            yield connection
+
+    @asynccontextmanager
+    async def session(self) -> AsyncIterator[Connection]:
+        """A connection outside the pool, for a loop that keeps one until it breaks."""
+        with _outages_as_unavailable():
+            connection = await _connect(self._url)
+            try:
+                with _closed_on_outage(connection):
+                    yield connection
+            finally:
+                connection.terminate()
+
+
+@asynccontextmanager
+async def transaction(connection: Connection, begin: str = "BEGIN") -> AsyncIterator[None]:
+    """Unlike asyncpg's own, this does not wait for a silent server to acknowledge a rollback."""
+    try:
+        await connection.execute(begin)
+        yield
+    except (*_OUTAGES, asyncio.CancelledError):
+        if not _is_closed(connection):
+            connection.terminate()
+        raise
+    except BaseException:
+        if not _is_closed(connection):
+            await connection.execute("ROLLBACK")
+        raise
+    await connection.execute("COMMIT")
+
+
+async def connect_or_explain(url: str) -> Connection:
+    """A first connection, for which a failure more likely means a wrong address than an outage."""
+    try:
+        return await _connect_plainly(url)
+    except (ValueError, asyncpg.ClientConfigurationError):
+        # The parser's message can quote the password.
+        cause = "it is not of the form postgresql://user:password@host:port/database"
+    except socket.gaierror:
+        cause = "its host name does not resolve"
+    except (*_OUTAGES, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
+        cause = str(error) or "no answer"
+    raise SetupError(
+        f"cannot connect to Postgres: {cause}. Check FAIRSHARE_DATABASE_URL and that it is running"
+    )
+
+
+async def _connect_plainly(url: str, command_timeout: float | None = None) -> Connection:
+    return await asyncpg.connect(
+        url,
+        timeout=CONNECT_TIMEOUT_SECONDS,
+        command_timeout=command_timeout,
+        # With several hosts in the address, this follows a failover.
+        target_session_attrs=SessionAttribute.primary,
+        server_settings={"application_name": "fairshare"},
+    )
+
+
+async def _connect(url: str) -> Connection:
+    connection = await _connect_plainly(url, REPLY_TIMEOUT_SECONDS)
+    try:
+        await connection.execute(_SESSION_SETTINGS)
+        await connection.set_type_codec("uuid", schema="pg_catalog", encoder=str, decoder=str)
+    except BaseException:
+        connection.terminate()
+        raise
+    return connection
+
+
+async def _keep_session(_: Connection) -> None:
+    """Replaces asyncpg's reset on release, which costs a round trip and undoes the session's settings."""
+
+
+async def _check(url: str) -> None:
+    connection = await connect_or_explain(url)
+    try:
+        with _outages_as_unavailable():
+            await _check_session_is_ours(connection, url)
+            await _check_schema(connection)
+    finally:
+        connection.terminate()
+
+
+async def _check_session_is_ours(listener: Connection, url: str) -> None:
+    """Behind a pooler in transaction mode a notification does not reach the client that listens for it."""
+    channel, heard = f"fairshare_probe_{uuid4().hex}", asyncio.Event()
+    # A simple query: such a pooler would trip over a prepared statement before we could explain.
+    await listener.execute("SELECT 1")
+    try:
+        await listener.add_listener(channel, lambda *_: heard.set())
+        sender = await connect_or_explain(url)
+        try:
+            await sender.execute(f"NOTIFY {channel}")
+        finally:
+            await sender.close()
+        await asyncio.wait_for(heard.wait(), CONNECT_TIMEOUT_SECONDS)
+    except (TimeoutError, asyncpg.DuplicatePreparedStatementError, asyncpg.InvalidSQLStatementNameError):
+        raise SetupError(
+            "LISTEN does not work through FAIRSHARE_DATABASE_URL, as with PgBouncer in transaction mode. "
+            "Connect to Postgres directly, or through a pooler in session mode"
+        ) from None
+
+
+async def _check_schema(connection: Connection) -> None:
+    try:
+        revision = await connection.fetchval("SELECT version_num FROM fairshare_version")
+    except asyncpg.UndefinedTableError:
+        revision = None
+    # A newer schema is accepted, so that old replicas can restart during a rolling upgrade.
+    if revision is None or revision < SCHEMA_REVISION:
+        raise SetupError(
+            f"the database schema is behind (revision {revision or 'none'}, needed {SCHEMA_REVISION}); "
+            "run `fairshare migrate`"
+        )
+
+
+def _is_closed(connection: Connection) -> bool:
+    try:
+        return connection.is_closed()
+    except asyncpg.InterfaceError:  # The pool has already taken back a connection that broke.
+        return True
+
+
+@contextmanager
+def _closed_on_outage(connection: Connection) -> Iterator[None]:
+    try:
+        yield
+    except _OUTAGES:
+        if not _is_closed(connection):
+            connection.terminate()
+        raise
+    except (asyncpg.InterfaceError, asyncpg.InternalClientError) as error:
+        # asyncpg reports the use of a connection that the server closed as it does a caller's mistake.
+        if isinstance(error, asyncpg.InternalClientError) or _is_closed(connection):
+            raise ConnectionResetError("the connection was closed") from error
+        raise
+
+
+@contextmanager
+def _outages_as_unavailable() -> Iterator[None]:
+    try:
+        yield
+    except _OUTAGES as error:
+        raise UnavailableError(f"Postgres is unavailable: {str(error) or 'no answer'}") from error
