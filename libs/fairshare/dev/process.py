@@ -43,6 +43,12 @@ def port_is_free(port: int) -> bool:
     return True
 
 
+def is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        probe.settimeout(1)
+        return probe.connect_ex((HOST, port)) == 0
+
+
 def free_port() -> int:
     """A free TCP port. Holding its UDP twin keeps other callers off it until its server binds."""
     while True:

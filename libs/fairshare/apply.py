@@ -1,0 +1,58 @@
+"""Stores the settings of a TOML file in the database, leaving alone whatever the file does not name."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from fairshare.config.file import Config
+from fairshare.config.policy import PolicySettings
+from fairshare.store import policy as store
+from fairshare.store.database import Database
+
+
+@dataclass(frozen=True)
+class Difference:
+    key: str
+    old: Any
+    new: Any
+
+    def __str__(self) -> str:
+        if self.old is None:
+            return f"+ {self.key} = {json.dumps(self.new)}"
+        return f"~ {self.key} = {json.dumps(self.new)} (was {json.dumps(self.old)})"
+
+
+async def apply(url: str, changes: dict[str, Any], *, dry_run: bool = False) -> list[Difference]:
+    """Store all of `changes` or none, and return how they differ from what was stored."""
+    tenants = changes.get("tenants")
+    # A name that Postgres cannot hold is not stored there, and validation refuses it below.
+    names = [name for name in tenants if name.isprintable()] if isinstance(tenants, dict) else []
+    async with Database.open(url) as database, database.transaction() as connection:
+        await store.lock_policy(connection)
+        catalog = await store.load_catalog(connection)
+        plans = await store.load_plans(connection, names)
+        old = Config(**dict(catalog.policy), job_types=catalog.job_types, tenants=plans)
+        new = old.updated(changes)
+        if not dry_run:
+            if any(getattr(old, part) != getattr(new, part) for part in PolicySettings.model_fields):
+                await store.save_policy(connection, new)
+            if job_types := _changed(old.job_types, new.job_types):
+                await store.save_job_types(connection, job_types)
+            if changed_plans := _changed(old.tenants, new.tenants):
+                await store.save_plans(connection, changed_plans)
+    return list(_differences("", old.model_dump(mode="json"), new.model_dump(mode="json"), changes))
+
+
+def _changed(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in new.items() if old.get(name) != value}
+
+
+def _differences(key: str, old: Any, new: Any, named: Any) -> Iterator[Difference]:
+    """Only the keys that the file names, so that a new job type does not list all its defaults."""
+    if isinstance(named, dict) and isinstance(new, dict) and not key.endswith(".payload_schema"):
+        for name in named:
+            inner = f"{key}.{name}" if key else name
+            yield from _differences(inner, (old or {}).get(name), new.get(name), named[name])
+    elif old != new:
+        yield Difference(key, old, new)

@@ -1,0 +1,1 @@
+pytest_plugins = ["tests.support.requirements", "tests.support.databases", "tests.support.systems"]

@@ -1,0 +1,13 @@
+import contextlib
+
+import psutil
+
+
+def living(processes):
+    """Those of some psutil processes that have not ended. An orphan can stay a zombie for a while."""
+    alive = []
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                alive.append(process)
+    return alive

@@ -1,0 +1,30 @@
+"""Wait for conditions, not for seconds. The timeout is long because it only bounds a failure."""
+
+import asyncio
+import inspect
+import time
+
+from fairshare.dev.process import run_blocking
+
+TIMEOUT_SECONDS = 60
+
+
+async def eventually(check, timeout_seconds=TIMEOUT_SECONDS):
+    """The first truthy result of `check()`, which may be async. An AssertionError means "not yet"."""
+    deadline = time.monotonic() + timeout_seconds
+    while True:
+        try:
+            result = check()
+            if inspect.isawaitable(result):
+                result = await result
+            assert result, f"still {result!r} after {timeout_seconds} s"
+            return result
+        except AssertionError:
+            if time.monotonic() > deadline:
+                raise
+        await asyncio.sleep(0.05)
+
+
+def wait_until(check, timeout_seconds=TIMEOUT_SECONDS):
+    """`eventually` for tests that are not async."""
+    return run_blocking(eventually(check, timeout_seconds))
