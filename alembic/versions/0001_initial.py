@@ -82,6 +82,32 @@ def upgrade() -> None:
     op.create_index("delayed_by_tenant", "delayed", ["tenant_id"])
     op.create_index("delayed_by_time", "delayed", ["ready_at"])
     op.create_table(
+        "deliveries",
+        sa.Column("event_id", sa.BigInteger(), nullable=False),
+        sa.Column("webhook_id", sa.Uuid(), nullable=False),
+        sa.Column("subject_id", sa.Uuid(), nullable=False),
+        sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("due_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("failed_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("failures", sa.Integer(), server_default=sa.text("0"), nullable=False),
+        sa.Column("error", sa.Text(), nullable=True),
+        sa.PrimaryKeyConstraint("event_id", "webhook_id", name=op.f("deliveries_pkey")),
+        postgresql_with={"autovacuum_vacuum_scale_factor": 0, "autovacuum_vacuum_threshold": 5000},
+    )
+    op.create_index("deliveries_by_subject", "deliveries", ["webhook_id", "subject_id"])
+    op.create_index(
+        "deliveries_due",
+        "deliveries",
+        ["webhook_id", "due_at", "event_id"],
+        postgresql_where=sa.text("due_at IS NOT NULL"),
+    )
+    op.create_index(
+        "deliveries_failed",
+        "deliveries",
+        ["webhook_id", "event_id"],
+        postgresql_where=sa.text("failures > 0"),
+    )
+    op.create_table(
         "events",
         sa.Column("id", sa.BigInteger(), sa.Identity(always=False), nullable=False),
         sa.Column("tenant_id", sa.BigInteger(), nullable=False),
@@ -154,9 +180,18 @@ def upgrade() -> None:
         "logs",
         sa.Column("job_id", sa.Uuid(), nullable=False),
         sa.Column("attempt", sa.Integer(), autoincrement=False, nullable=False),
-        sa.Column("first_byte", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("block", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("first_byte", sa.BigInteger(), nullable=False),
         sa.Column("data", sa.LargeBinary(), nullable=False),
-        sa.PrimaryKeyConstraint("job_id", "attempt", "first_byte", name=op.f("logs_pkey")),
+        sa.PrimaryKeyConstraint("job_id", "attempt", "block", name=op.f("logs_pkey")),
+    )
+    op.create_table(
+        "outbox",
+        sa.Column("id", sa.Boolean(), server_default=sa.text("true"), nullable=False),
+        sa.Column("relayed_through", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
+        sa.Column("pruned_through", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
+        sa.CheckConstraint("id", name=op.f("outbox_one_row")),
+        sa.PrimaryKeyConstraint("id", name=op.f("outbox_pkey")),
     )
     op.create_table(
         "policy",
@@ -223,6 +258,33 @@ def upgrade() -> None:
     )
     op.create_index("usage_totals_by_hour", "usage_totals", ["hour"])
     op.create_table(
+        "webhooks",
+        sa.Column("id", sa.Uuid(), nullable=False),
+        sa.Column("tenant_id", sa.BigInteger(), nullable=True),
+        sa.Column("after_event_id", sa.BigInteger(), nullable=False),
+        sa.Column("created_at", sa.DateTime(timezone=True), server_default=sa.text("now()"), nullable=False),
+        sa.Column("deleted_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("due_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("holder", sa.Uuid(), nullable=True),
+        sa.Column("held_until", sa.DateTime(timezone=True), server_default=sa.text("now()"), nullable=False),
+        sa.Column("failures_in_a_row", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
+        sa.Column("url", sa.Text(), nullable=False),
+        sa.Column("secret", sa.LargeBinary(), nullable=False),
+        sa.Column("event_types", postgresql.JSONB(), nullable=True),
+        sa.PrimaryKeyConstraint("id", name=op.f("webhooks_pkey")),
+        postgresql_with={"fillfactor": 70},
+    )
+    op.create_index(
+        "webhooks_by_start", "webhooks", ["after_event_id"], postgresql_where=sa.text("deleted_at IS NULL")
+    )
+    op.create_index("webhooks_by_tenant", "webhooks", ["tenant_id"])
+    op.create_index(
+        "webhooks_by_time", "webhooks", ["due_at"], postgresql_where=sa.text("due_at IS NOT NULL")
+    )
+    op.create_index(
+        "webhooks_deleted", "webhooks", ["deleted_at"], postgresql_where=sa.text("deleted_at IS NOT NULL")
+    )
+    op.create_table(
         "accounts",
         sa.Column("tenant_id", sa.BigInteger(), autoincrement=False, nullable=False),
         sa.Column("dequeued", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
@@ -265,5 +327,6 @@ def upgrade() -> None:
         sa.UniqueConstraint("agent_id", "number", name=op.f("slots_agent_id_number_key")),
         postgresql_with={"fillfactor": 30},
     )
+    op.execute("INSERT INTO outbox DEFAULT VALUES")
     op.execute("INSERT INTO policy DEFAULT VALUES")
     op.execute("INSERT INTO scheduler_state DEFAULT VALUES")
