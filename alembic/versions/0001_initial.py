@@ -14,6 +14,8 @@ def upgrade() -> None:
         sa.Column("id", sa.BigInteger(), sa.Identity(always=False), nullable=False),
         sa.Column("name", sa.Text(collation="C"), nullable=False),
         sa.Column("instance", sa.Text(), nullable=False),
+        sa.Column("host", sa.Text(), server_default=sa.text("''"), nullable=False),
+        sa.Column("hello_seq", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
         sa.Column("epoch", sa.BigInteger(), server_default=sa.text("1"), nullable=False),
         sa.Column("connected", sa.Boolean(), server_default=sa.text("true"), nullable=False),
         sa.Column("draining", sa.Boolean(), server_default=sa.text("false"), nullable=False),

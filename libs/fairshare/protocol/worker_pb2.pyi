@@ -61,16 +61,20 @@ class DispatcherFrame(_message.Message):
     def __init__(self, welcome: _Optional[_Union[Welcome, _Mapping]] = ..., confirmed: _Optional[_Iterable[_Union[Confirmed, _Mapping]]] = ..., rejected: _Optional[_Iterable[_Union[Reject, _Mapping]]] = ..., cancels: _Optional[_Iterable[_Union[Cancel, _Mapping]]] = ..., assigned: _Optional[_Iterable[_Union[Assign, _Mapping]]] = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("agent", "instance", "slot_sizes", "attempts")
+    __slots__ = ("agent", "instance", "slot_sizes", "attempts", "host", "seq")
     AGENT_FIELD_NUMBER: _ClassVar[int]
     INSTANCE_FIELD_NUMBER: _ClassVar[int]
     SLOT_SIZES_FIELD_NUMBER: _ClassVar[int]
     ATTEMPTS_FIELD_NUMBER: _ClassVar[int]
+    HOST_FIELD_NUMBER: _ClassVar[int]
+    SEQ_FIELD_NUMBER: _ClassVar[int]
     agent: str
     instance: str
     slot_sizes: _containers.RepeatedScalarFieldContainer[str]
     attempts: _containers.RepeatedCompositeFieldContainer[Attempt]
-    def __init__(self, agent: _Optional[str] = ..., instance: _Optional[str] = ..., slot_sizes: _Optional[_Iterable[str]] = ..., attempts: _Optional[_Iterable[_Union[Attempt, _Mapping]]] = ...) -> None: ...
+    host: str
+    seq: int
+    def __init__(self, agent: _Optional[str] = ..., instance: _Optional[str] = ..., slot_sizes: _Optional[_Iterable[str]] = ..., attempts: _Optional[_Iterable[_Union[Attempt, _Mapping]]] = ..., host: _Optional[str] = ..., seq: _Optional[int] = ...) -> None: ...
 
 class Attempt(_message.Message):
     __slots__ = ("slot", "job", "attempt")

@@ -1,7 +1,7 @@
 """A short log that tells each dispatcher which parts of its cache others have made out of date.
 
-A change is written in the transaction that makes it and says only where to look again, so reading
-one twice, or out of order, is harmless. Readers follow the log by transaction snapshot: they ask for
+A change is written in the transaction that makes it and says only what to drop and read again, so
+the order of changes does not matter. Readers follow the log by transaction snapshot: they ask for
 the transactions that their last snapshot could not see, and so never skip one that committed late.
 """
 
@@ -20,11 +20,14 @@ LaneKey = tuple[int, str, str]
 """Tenant, type and size."""
 
 LaneChange = tuple[int, str, str, int, int]
-"""A lane's key, and the rank and `enqueue_seq` from which on it gained or lost jobs."""
+"""A lane's key, and the rank and `enqueue_seq` of a place in it."""
 
 
 class Change(msgspec.Struct, omit_defaults=True):
     lanes: list[LaneChange] = []
+    """Where, or after where, jobs joined the queue."""
+    taken: list[LaneChange] = []
+    """Where jobs left it."""
     tenants: list[int] = []
     """Whose plan or account changed."""
     slots: list[int] = []

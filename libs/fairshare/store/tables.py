@@ -217,7 +217,10 @@ Table(
     serial(),
     # The certificate's common name, a slash, and the agent's own name.
     required("name", Key),
+    # From its last Hello.
     required("instance", Text),
+    required("host", Text, default="''"),
+    required("hello_seq", BigInteger, default="0"),
     # Raised by each Hello. A stream with an older one gets no more work.
     required("epoch", BigInteger, default="1"),
     required("connected", Boolean, default="true"),
