@@ -1,8 +1,8 @@
 """What an operator lets tenants run."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import Field, HttpUrl
+from pydantic import Field, HttpUrl, model_validator
 
 from fairshare.config.fields import Model, Name, Seconds, SecondsOrZero, Text
 
@@ -37,3 +37,9 @@ class JobType(Model):
     paused: bool = False
     escalate: bool = False
     preemptible: bool = False
+
+    @model_validator(mode="after")
+    def _escalation_has_room(self) -> Self:
+        if self.escalate and self.size is not None and self.size == self.max_size:
+            raise ValueError("escalate needs a max_size above size, or a job has no size to move up to")
+        return self

@@ -28,10 +28,11 @@ class SchedulerSettings(Model):
     """An attempt pays at least this many CPU seconds for each second in its slot."""
     spread: bool = True
     spread_cap_seconds: Seconds = 300
-    window: Count = 256
-    """How many of the best-placed tenants a pick looks at."""
+    window: Count = 16
+    """How many of the best-placed tenants a pick looks at, among those whose next jobs cost alike."""
     steal: Literal["prefer-fit", "reserve"] = "prefer-fit"
     steal_margin: SecondsOrZero = 0
+    """In CPU seconds per unit of weight, as tags are."""
     preempt_after_seconds: Seconds | None = None
 
     heartbeat_interval_seconds: Timer = 5
@@ -71,6 +72,18 @@ class Size(Model):
     headroom: Slots = 0
     express_slots: Slots = 0
     express_cpu_seconds: Seconds | None = None
+
+    @model_validator(mode="after")
+    def _express_options_agree(self) -> Self:
+        if not self.express_slots:
+            return self
+        if self.express_cpu_seconds is None:
+            raise ValueError("express_slots needs express_cpu_seconds, the limit for the jobs that they take")
+        if self.max_cpu_seconds is not None and self.express_cpu_seconds >= self.max_cpu_seconds:
+            raise ValueError(
+                "express_cpu_seconds must be under max_cpu_seconds, or express slots would keep no job out"
+            )
+        return self
 
 
 class Limits(Model):

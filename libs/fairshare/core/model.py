@@ -24,10 +24,15 @@ class Account:
     """All that scheduling remembers of a tenant."""
 
     usage: int = 0
+    """Fixed-point CPU milliseconds, as of `usage_at_ms`."""
     usage_at_ms: int = 0
     finish_tags: dict[str, int] = field(default_factory=dict)
     held: dict[str, int] = field(default_factory=dict)
     """Slots held in each group. Their sum is the cap units in use."""
+    inflight_ms: int = 0
+    """The sum of the running attempts' estimates."""
+    averages: dict[str, list[int]] = field(default_factory=dict)
+    """For each job type, the moving averages of actual and of declared cost."""
 
 
 @dataclass(slots=True)
@@ -36,6 +41,10 @@ class Group:
 
     clock: int = 0
     busy: int = 0
+    highest_tag: int = 0
+    """The highest finish tag that a tenant had on giving back its last slot."""
+    claims: list[list[int]] = field(default_factory=list)
+    """Slots being preempted, each as [slot, the tenant that gets it, when the claim lapses]."""
 
 
 @dataclass(slots=True)
@@ -72,6 +81,11 @@ class Booking:
     weight: int
     estimate_ms: int
     booked_ms: int
+    declared_ms: int = 1
+    usage: int = 0
+    """What this attempt has added to its tenant's usage, as of `usage_at_ms`."""
+    usage_at_ms: int = 0
+    express: bool = False
 
 
 @dataclass(slots=True)
@@ -79,3 +93,16 @@ class Pick:
     slot: Slot
     job: QueuedJob
     booking: Booking
+
+
+@dataclass(slots=True)
+class Running:
+    """A live attempt, as preemption sees it."""
+
+    slot: int
+    tenant: int
+    booking: Booking
+    started_at_ms: int
+    preemptions: int
+    """How often its job has been preempted before."""
+    stopping: bool

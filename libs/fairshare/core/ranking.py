@@ -1,0 +1,160 @@
+"""The order among candidates: start-time fair queueing, or deficit round robin.
+
+A ranking is an index over candidates. What it answers depends on which candidates it holds, never
+on the order in which they came, so a replica that has just loaded them agrees with one that has not.
+"""
+
+from bisect import bisect_left, insort
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from fairshare.core.fixed import BITS, ONE, span
+from fairshare.core.model import Account, QueuedJob, Terms
+from fairshare.core.rules import Rules
+
+
+@dataclass(slots=True, eq=False)
+class Candidate:
+    """An eligible tenant and the job that it puts forward, as they stood when it was ranked."""
+
+    tenant: int
+    terms: Terms
+    account: Account
+    job: QueuedJob
+    estimate_ms: int
+    weight: int
+    tag: int
+    held: int
+
+
+class Ranking(Protocol):
+    """Holds at most one candidate for each tenant. It is asked only while it holds some."""
+
+    def add(self, candidate: Candidate) -> None: ...
+
+    def remove(self, tenant: int) -> None: ...
+
+    def lowest_tag(self) -> int: ...
+
+    def best(self, clock: int, position: int, free: int) -> Candidate: ...
+
+
+def ranking_for(rules: Rules) -> Ranking:
+    return FairQueueing(rules) if rules.quantum is None else deficit_round_robin(rules.quantum)
+
+
+class KeyedRanking:
+    """The lowest key wins, then the lowest tenant."""
+
+    def __init__(self, key: Callable[[Candidate], int]) -> None:
+        self._key = key
+        self._entries: dict[int, tuple[int, int, Candidate]] = {}
+        self._order: list[tuple[int, int, Candidate]] = []
+
+    def add(self, candidate: Candidate) -> None:
+        entry = self._entries[candidate.tenant] = self._key(candidate), candidate.tenant, candidate
+        insort(self._order, entry)
+
+    def remove(self, tenant: int) -> None:
+        del self._order[bisect_left(self._order, self._entries.pop(tenant))]
+
+    def lowest_tag(self) -> int:
+        return self._order[0][0]
+
+    def best(self, clock: int, position: int, free: int) -> Candidate:
+        return self._order[0][2]
+
+
+def deficit_round_robin(quantum: int) -> Ranking:
+    """Tenants take turns, and each keeps its turn until its deficit for the round is spent.
+
+    A round is a quantum of virtual time, and a deficit is the distance from a tag to the round's end.
+    So an overdraft carries over, an idle tenant saves nothing, and empty rounds cost no work.
+    """
+    return KeyedRanking(lambda candidate: candidate.tag - candidate.tag % quantum)
+
+
+_Entry = tuple[int, int, int, int, int, Candidate]
+"""The sort key (a tag or a need), minus the tier's rank, `enqueue_seq`, tenant, stride, candidate."""
+
+
+class FairQueueing:
+    """Whole slots under or over the share first; then `start + position * stride`; then tier and age.
+
+    A stride is `min(estimate, spread cap) / weight`. Candidates are kept by tag in bands of strides
+    within a factor of two, and the window applies to each band. One window over all would fill up with
+    expensive tenants that wait for a low position, and hide the cheap ones from the high positions.
+    """
+
+    def __init__(self, rules: Rules) -> None:
+        self._spread = rules.spread
+        self._cap_ms = rules.spread_cap_ms if rules.spread else 0
+        self._window = rules.window
+        self._entries: dict[int, tuple[_Entry, _Entry]] = {}
+        self._bands: dict[int, list[_Entry]] = {}
+        self._by_need: list[_Entry] = []
+        """By slots per weight after one more, so those under their share come first."""
+        self._weight = 0
+        self._held = 0
+
+    def add(self, candidate: Candidate) -> None:
+        tenant, weight, estimate = candidate.tenant, candidate.weight, candidate.estimate_ms
+        stride = span(estimate if estimate < self._cap_ms else self._cap_ms, weight)
+        tier, seq = -candidate.terms.tier_rank, candidate.job.enqueue_seq
+        by_tag = candidate.tag, tier, seq, tenant, stride, candidate
+        by_need = span(candidate.held + 1, weight), tier, seq, tenant, stride, candidate
+        self._entries[tenant] = by_tag, by_need
+        insort(self._bands.setdefault(stride.bit_length(), []), by_tag)
+        insort(self._by_need, by_need)
+        self._weight += weight
+        self._held += candidate.held
+
+    def remove(self, tenant: int) -> None:
+        by_tag, by_need = self._entries.pop(tenant)
+        bits, candidate = by_tag[4].bit_length(), by_tag[5]
+        band = self._bands[bits]
+        del band[bisect_left(band, by_tag)]
+        if not band:
+            del self._bands[bits]
+        del self._by_need[bisect_left(self._by_need, by_need)]
+        self._weight -= candidate.weight
+        self._held -= candidate.held
+
+    def lowest_tag(self) -> int:
+        return min([band[0][0] for band in self._bands.values()])
+
+    def best(self, clock: int, position: int, free: int) -> Candidate:
+        if not self._spread:
+            return self._best_by_tag(clock, 0, ONE * ONE)
+        slots = free + self._held
+        return self._best_under_share(clock, position, slots) or self._best_by_tag(clock, position, slots)
+
+    def _best_under_share(self, clock: int, position: int, slots: int) -> Candidate | None:
+        best = None
+        for _, tier, seq, tenant, stride, candidate in self._by_need[: self._window]:
+            if candidate.weight * slots < (candidate.held + 1) * self._weight:
+                break
+            start = candidate.tag if candidate.tag > clock else clock
+            rank = start + (position * stride >> BITS), tier, seq, tenant, candidate
+            if best is None or rank < best:
+                best = rank
+        return best[-1] if best else None
+
+    def _best_by_tag(self, clock: int, position: int, slots: int) -> Candidate:
+        best, bound, total = None, None, self._weight
+        for bits, band in self._bands.items():
+            least = position << bits >> BITS + 1
+            for tag, tier, seq, tenant, stride, candidate in band[: self._window]:
+                start = tag if tag > clock else clock
+                if bound is not None and start + least > bound:
+                    break
+                score = start + (position * stride >> BITS)
+                if bound is not None and score > bound:
+                    continue
+                over = candidate.held > 1 and (candidate.held - 1) * total >= candidate.weight * slots
+                rank = over, score, tier, seq, tenant, candidate
+                if best is None or rank < best:
+                    best, bound = rank, None if over else score
+        assert best is not None
+        return best[-1]
