@@ -46,6 +46,12 @@ def upgrade() -> None:
         sa.Column("error", sa.Text(), nullable=True),
         sa.PrimaryKeyConstraint("job_id", "attempt", name=op.f("attempts_pkey")),
     )
+    op.create_index(
+        "attempts_completed",
+        "attempts",
+        ["tenant_id", "job_id"],
+        postgresql_where=sa.text("outcome = 'completed'"),
+    )
     op.create_table(
         "batches",
         sa.Column("id", sa.Uuid(), nullable=False),
@@ -121,6 +127,23 @@ def upgrade() -> None:
     )
     op.create_index("events_by_tenant", "events", ["tenant_id", "id"])
     op.create_table(
+        "idempotency_keys",
+        sa.Column("tenant_id", sa.BigInteger(), nullable=False),
+        sa.Column("key", sa.Text(collation="C"), nullable=False),
+        sa.Column("fingerprint", sa.LargeBinary(), nullable=False),
+        sa.Column("subject_id", sa.Uuid(), nullable=False),
+        sa.PrimaryKeyConstraint("tenant_id", "key", name=op.f("idempotency_keys_pkey")),
+    )
+    op.create_index("idempotency_keys_by_subject", "idempotency_keys", ["subject_id"])
+    op.create_table(
+        "job_labels",
+        sa.Column("label", sa.Text(collation="C"), nullable=False),
+        sa.Column("job_id", sa.Uuid(), nullable=False),
+        sa.Column("tenant_id", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("label", "job_id", name=op.f("job_labels_pkey")),
+    )
+    op.create_index("job_labels_by_tenant", "job_labels", ["tenant_id", "label", "job_id"])
+    op.create_table(
         "job_types",
         sa.Column("name", sa.Text(collation="C"), nullable=False),
         sa.Column("spec", sa.JSON(), nullable=False),
@@ -174,6 +197,8 @@ def upgrade() -> None:
         "jobs_by_batch", "jobs", ["batch_id", "id"], postgresql_where=sa.text("batch_id IS NOT NULL")
     )
     op.create_index("jobs_by_tenant", "jobs", ["tenant_id", "id"])
+    op.create_index("jobs_by_tenant_and_type", "jobs", ["tenant_id", "type", "id"])
+    op.create_index("jobs_by_type", "jobs", ["type", "id"])
     op.create_index("jobs_unsuccessful", "jobs", ["id"], postgresql_where=sa.text("unsuccessful"))
     op.create_index(
         "jobs_unsuccessful_by_tenant", "jobs", ["tenant_id", "id"], postgresql_where=sa.text("unsuccessful")
@@ -299,10 +324,24 @@ def upgrade() -> None:
         "admissions",
         sa.Column("tenant_id", sa.BigInteger(), autoincrement=False, nullable=False),
         sa.Column("submitted", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
+        sa.Column("closed", sa.Boolean(), server_default=sa.text("false"), nullable=False),
         sa.ForeignKeyConstraint(["tenant_id"], ["tenants.id"], name=op.f("admissions_tenant_id_fkey")),
         sa.PrimaryKeyConstraint("tenant_id", name=op.f("admissions_pkey")),
         postgresql_with={"fillfactor": 50},
     )
+    op.create_table(
+        "api_keys",
+        sa.Column("id", sa.Uuid(), server_default=sa.text("gen_random_uuid()"), nullable=False),
+        sa.Column("tenant_id", sa.BigInteger(), nullable=True),
+        sa.Column("hash", sa.LargeBinary(), nullable=False),
+        sa.Column("hint", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.DateTime(timezone=True), server_default=sa.text("now()"), nullable=False),
+        sa.Column("revoked_at", sa.DateTime(timezone=True), nullable=True),
+        sa.ForeignKeyConstraint(["tenant_id"], ["tenants.id"], name=op.f("api_keys_tenant_id_fkey")),
+        sa.PrimaryKeyConstraint("id", name=op.f("api_keys_pkey")),
+        sa.UniqueConstraint("hash", name=op.f("api_keys_hash_key")),
+    )
+    op.create_index("api_keys_by_tenant", "api_keys", ["tenant_id"])
     op.create_table(
         "slots",
         sa.Column("id", sa.BigInteger(), sa.Identity(always=False), nullable=False),

@@ -94,6 +94,21 @@ Table(
     Index("tenants_name", "name", unique=True, postgresql_where=text("deleted_at IS NULL")),
 )
 
+Table(
+    "api_keys",
+    metadata,
+    Column("id", Uuid, primary_key=True, server_default=text("gen_random_uuid()")),
+    # Null for an app key.
+    Column("tenant_id", BigInteger, ForeignKey("tenants.id")),
+    required("hash", LargeBinary),
+    # The key's last characters, by which its owner can tell it from others.
+    required("hint", Text),
+    required("created_at", Time, default="now()"),
+    Column("revoked_at", Time),
+    UniqueConstraint("hash"),
+    Index("api_keys_by_tenant", "tenant_id"),
+)
+
 # Written by submits, which never take the scheduler lock
 
 Table(
@@ -103,7 +118,32 @@ Table(
     # A tenant has `submitted - accounts.dequeued` queued jobs. Two counters keep submits and rounds
     # from waiting for each other's row.
     required("submitted", BigInteger, default="0"),
+    # Set when the tenant is deleted. It is on this row so that a submit waiting for the row sees it.
+    required("closed", Boolean, default="false"),
     postgresql_with={"fillfactor": 50},
+)
+
+Table(
+    "idempotency_keys",
+    metadata,
+    required("tenant_id", BigInteger),
+    required("key", Key),
+    required("fingerprint", LargeBinary),
+    # The job or batch that the first request made.
+    required("subject_id", Uuid),
+    PrimaryKeyConstraint("tenant_id", "key"),
+    Index("idempotency_keys_by_subject", "subject_id"),
+)
+
+# Each label of each job as `name=value`. Unlike an index on `jobs.labels`, it yields jobs in order.
+Table(
+    "job_labels",
+    metadata,
+    required("label", Key),
+    required("job_id", Uuid),
+    required("tenant_id", BigInteger),
+    PrimaryKeyConstraint("label", "job_id"),
+    Index("job_labels_by_tenant", "tenant_id", "label", "job_id"),
 )
 
 Table(
@@ -150,6 +190,8 @@ Table(
     ),
     CheckConstraint("(slot_id IS NOT NULL) = (state IN ('assigned', 'running'))", "in_a_slot_when_live"),
     Index("jobs_by_tenant", "tenant_id", "id"),
+    Index("jobs_by_type", "type", "id"),
+    Index("jobs_by_tenant_and_type", "tenant_id", "type", "id"),
     Index("jobs_by_batch", "batch_id", "id", postgresql_where=text("batch_id IS NOT NULL")),
     Index("jobs_unsuccessful", "id", postgresql_where=text("unsuccessful")),
     Index("jobs_unsuccessful_by_tenant", "tenant_id", "id", postgresql_where=text("unsuccessful")),
@@ -281,6 +323,8 @@ Table(
     required("slot_size", Key),
     Column("image_digest", Text),
     Column("error", Text),
+    # Finds a tenant's completed jobs without passing over its queued ones.
+    Index("attempts_completed", "tenant_id", "job_id", postgresql_where=text("outcome = 'completed'")),
 )
 
 # The sums of started attempts, by the UTC hour in which they ended. They outlive the attempts.
