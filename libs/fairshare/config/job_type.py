@@ -6,6 +6,8 @@ from pydantic import Field, HttpUrl, model_validator
 
 from fairshare.config.fields import Model, Name, Seconds, SecondsOrZero, Text
 
+MAX_COMMAND_BYTES = 256 * 1024
+
 VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$", max_length=128)]
 Argument = Annotated[Text, Field(max_length=65_536)]
 
@@ -42,4 +44,11 @@ class JobType(Model):
     def _escalation_has_room(self) -> Self:
         if self.escalate and self.size is not None and self.size == self.max_size:
             raise ValueError("escalate needs a max_size above size, or a job has no size to move up to")
+        return self
+
+    @model_validator(mode="after")
+    def _fits_a_frame(self) -> Self:
+        words = [*self.command, *self.env, *self.env.values()]
+        if sum(len(word.encode(errors="replace")) for word in words) > MAX_COMMAND_BYTES:
+            raise ValueError(f"command and env together may hold at most {MAX_COMMAND_BYTES} bytes")
         return self

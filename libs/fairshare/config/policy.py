@@ -87,8 +87,8 @@ class Size(Model):
 
 
 class Limits(Model):
-    # A payload or result, with what accompanies it, must fit one 4 MiB frame.
-    max_payload_bytes: Annotated[ByteSize, Field(ge=KIB, le=2 * MIB)] = ByteSize(256 * KIB)
+    # A result must fit one 4 MiB frame, and so must a payload with its copy for `prepare_url`.
+    max_payload_bytes: Annotated[ByteSize, Field(ge=KIB, le=3 * MIB // 2)] = ByteSize(256 * KIB)
     max_result_bytes: Annotated[ByteSize, Field(ge=KIB, le=2 * MIB)] = ByteSize(256 * KIB)
     max_progress_bytes: Annotated[ByteSize, Field(ge=64, le=64 * KIB)] = ByteSize(4 * KIB)
     max_log_bytes: Annotated[ByteSize, Field(ge=KIB, le=256 * MIB)] = ByteSize(4 * MIB)

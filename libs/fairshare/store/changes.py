@@ -47,11 +47,13 @@ class Cursor:
 
     in_progress: list[int]
     first_unseen: int
+    own: int
+    """The transaction that took the snapshot."""
 
     @classmethod
-    def parse(cls, snapshot: str) -> Self:
+    def parse(cls, snapshot: str, own: str) -> Self:
         _, first_unseen, in_progress = snapshot.split(":")
-        return cls([int(xid) for xid in in_progress.split(",") if xid], int(first_unseen))
+        return cls([int(xid) for xid in in_progress.split(",") if xid], int(first_unseen), int(own))
 
 
 async def announce(connection: Connection, change: Change) -> None:
@@ -60,3 +62,26 @@ async def announce(connection: Connection, change: Change) -> None:
         f"WITH logged AS (INSERT INTO changes (body) VALUES ($1)) SELECT pg_notify('{Channel.WORK}', '')",
         msgspec.json.encode(change).decode(),
     )
+
+
+async def drop_restored(connection: Connection) -> None:
+    """Drop changes that a dump brought from another cluster, before this one's transaction ids reach them."""
+    await connection.execute(
+        """
+        DELETE FROM changes
+        WHERE xid >= pg_snapshot_xmax(pg_current_snapshot())::text::bigint
+            AND xid <> pg_current_xact_id()::text::bigint
+        """
+    )
+
+
+async def drop_old(connection: Connection, limit: int) -> int:
+    rows = await connection.fetch(
+        f"""
+        DELETE FROM changes WHERE ctid = ANY(ARRAY(SELECT ctid FROM changes ORDER BY xid LIMIT $1))
+            AND created_at < now() - interval '{KEEP_SECONDS} seconds'
+        RETURNING 1
+        """,
+        limit,
+    )
+    return len(rows)

@@ -1,0 +1,88 @@
+"""Gives queued jobs to free slots, and makes room for tenants that have waited too long."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import cast
+
+from fairshare.core.lifecycle import Stop
+from fairshare.core.model import Running
+from fairshare.store.rounds import reads
+from fairshare.store.rounds.records import Job, Lease
+from fairshare.store.rounds.round import Round
+
+MAX_ASSIGNMENTS = 256
+"""Bounds the payloads that one round holds in memory, and so the time for which it holds the lock."""
+
+_MAX_RELEASES = 1_000
+
+
+@dataclass(slots=True)
+class Assignment:
+    lease: Lease
+    payload: bytes
+    traceparent: str | None
+
+
+async def dispatch(round_: Round, slot_ids: Collection[int]) -> list[Assignment]:
+    """Pick for those of these slots that may be given work and hold no lease."""
+    cache, connection = round_.cache, round_.connection
+    await cache.load_fleet(connection)
+    await cache.load_leases(connection, slot_ids)
+    free = [slot for slot_id in slot_ids if (slot := cache.slots.get(slot_id)) and not cache.leases[slot_id]]
+    if not free:
+        return []
+    if round_.writes.queued:
+        # A job that this round requeued keeps its place ahead of its tenant's later ones.
+        await round_.flush()
+    lanes, leases = await cache.load_queue(connection), []
+    for pick in round_.scheduler.dispatch(free, round_.now_ms):
+        job = cast(Job, pick.job)
+        leases.append(round_.assign(job, pick.slot.id, pick.booking))
+        lanes.shrank((job.tenant, job.type, job.size))
+        if len(leases) == MAX_ASSIGNMENTS:
+            break
+        if lanes.dry:
+            await cache.load_queue(connection)
+    inputs = await round_.flush()
+    return [Assignment(lease, *inputs[lease.job.id]) for lease in leases]
+
+
+async def release_due(round_: Round) -> None:
+    """Move jobs whose `run_at` or backoff has passed into their lanes."""
+    if round_.next_due_ms is None or round_.next_due_ms > round_.now_ms:
+        return
+    ids, round_.next_due_ms = await reads.due_jobs(round_.connection, round_.now_ms, _MAX_RELEASES)
+    for job, _ in await reads.unfinished_jobs(round_.connection, ids):
+        round_.writes.queued.append(job)
+    round_.writes.undelayed.extend((job_id,) for job_id in ids)
+    round_.writes.wake = True
+
+
+async def preempt(round_: Round) -> list[int]:
+    """Ask attempts to stop for tenants that are due a slot, and return their slots."""
+    if round_.settings.preempt_after_seconds is None:
+        return []
+    await round_.flush()
+    await round_.cache.load_fleet(round_.connection)
+    await round_.cache.load_queue(round_.connection)
+    if not round_.scheduler.wants_preemption(round_.now_ms):
+        return []
+    leases = {
+        lease.slot_id: lease for lease in await round_.leases(await reads.held_slots(round_.connection))
+    }
+    running = [
+        Running(
+            slot=lease.slot_id,
+            tenant=lease.job.tenant,
+            booking=lease.booking,
+            started_at_ms=lease.started_at_ms,
+            preemptions=lease.job.preemptions,
+            stopping=lease.stop is not None,
+        )
+        for lease in leases.values()
+        if lease.started_at_ms is not None
+    ]
+    victims = round_.scheduler.preempt(running, round_.now_ms)
+    for slot_id in victims:
+        round_.ask_stop(leases[slot_id], Stop.PREEMPTED)
+    return victims

@@ -1,0 +1,275 @@
+"""One round: the lifecycle's transitions, each with its charge, cap unit and event."""
+
+from collections.abc import AsyncIterator, Collection
+from contextlib import asynccontextmanager
+
+from fairshare.backoff import backoff_seconds
+from fairshare.core.lifecycle import FAILURES, Event, Outcome, State, Stop, advance, stop_after
+from fairshare.core.model import Booking
+from fairshare.store.database import Connection, transaction
+from fairshare.store.rounds.cache import Cache
+from fairshare.store.rounds.reads import Opening
+from fairshare.store.rounds.records import Ending, Job, Lease
+from fairshare.store.rounds.writes import Writes, encode
+
+# Every row that a round touches is found through an index, even in a table that looked empty when planned.
+_BEGIN = """
+    BEGIN;
+    SET LOCAL enable_seqscan = off;
+    SET LOCAL enable_bitmapscan = off;
+    SET LOCAL enable_hashjoin = off;
+    SET LOCAL enable_mergejoin = off;
+    SET LOCAL enable_material = off;
+    SELECT FROM scheduler_state WHERE id FOR UPDATE
+"""
+
+RENEW_AFTER_GRACE_MS = 30_000
+"""An agent that has not stopped a container this long after the grace period loses the lease."""
+
+_EVENT_TYPES = {state: f"job.{state}" for state in State}
+
+_STOP_ERRORS = {
+    Stop.USER: "cancelled",
+    Stop.TIMEOUT: "ran past its timeout",
+    Stop.CPU_CAP: "passed its size's CPU cap",
+    Stop.PREEMPTED: "preempted for a tenant under its share",
+    Stop.OVERRUN: "ran too long for an express slot",
+    Stop.DRAIN: "its agent shut down",
+}
+
+
+@asynccontextmanager
+async def open_round(connection: Connection, cache: Cache | None = None) -> AsyncIterator["Round"]:
+    """Take the scheduler lock, and commit on leaving. Tell nobody of a result before that."""
+    async with transaction(connection, _BEGIN):
+        # A statement of its own, whose snapshot and clock date from after the wait for the lock.
+        round_ = Round(connection, *await Cache.caught_up(connection, cache))
+        yield round_
+        await round_.flush()
+
+
+class Round:
+    def __init__(self, connection: Connection, cache: Cache, opening: Opening) -> None:
+        self.connection = connection
+        self.cache = cache
+        self.opening = opening
+        self.now_ms = opening.now_ms
+        self.scheduler = cache.scheduler
+        self.settings = cache.catalog.policy.scheduler
+        self.writes = Writes()
+        self.next_due_ms = opening.next_due_ms
+        self._ack_deadline_ms = self.now_ms + round(self.settings.assign_ack_timeout_seconds * 1000)
+        self._lease_deadline_ms = self.now_ms + round(self.settings.lease_timeout_seconds * 1000)
+
+    async def leases(self, slot_ids: Collection[int]) -> list[Lease]:
+        """The leases on these slots, ready for the transitions below."""
+        await self.cache.load_leases(self.connection, slot_ids)
+        leases = [lease for slot_id in slot_ids if (lease := self.cache.leases[slot_id])]
+        await self.cache.load_tenants(self.connection, [lease.job.tenant for lease in leases])
+        return leases
+
+    async def flush(self) -> dict[str, tuple[bytes, str | None]]:
+        """Store what has been decided so far; see `Writes.store`."""
+        cache, writes, self.writes = self.cache, self.writes, Writes()
+        accounts = [
+            (tenant, writes.dequeued.get(tenant, 0), encode(self.scheduler.account(tenant)))
+            for tenant in self.scheduler.touched.union(writes.dequeued)
+        ]
+        self.scheduler.touched.clear()
+        groups = encode(self.scheduler.groups)
+        changed_groups, cache.groups_stored = groups if groups != cache.groups_stored else None, groups
+        assigned = await writes.store(self.connection, self.now_ms, cache.origin, accounts, changed_groups)
+        if cache.lanes:
+            for job in writes.queued:
+                cache.lanes.gained(job.place)
+        return assigned
+
+    def fleet_changed(self) -> None:
+        self.cache.agents = None
+        self.writes.fleet_changed = self.writes.wake = True
+
+    def assign(self, job: Job, slot_id: int, booking: Booking) -> Lease:
+        self._leave_queue(job)
+        self._move(job, State.ASSIGNED, job.attempt + 1)
+        lease = Lease(
+            job, slot_id, self.cache.agent_of_slot[slot_id], booking, self.now_ms, self._ack_deadline_ms
+        )
+        self.cache.leases[slot_id] = self.writes.slots[slot_id] = self.writes.moved[job.id] = lease
+        return lease
+
+    def cancel_queued(self, job: Job) -> None:
+        self._leave_queue(job)
+        self.writes.undelayed.append((job.id,))
+        self._settle(job, State.CANCELLED, Stop.USER, None, 0, Ending(_STOP_ERRORS[Stop.USER]))
+
+    def start(self, lease: Lease, image_digest: str | None) -> bool:
+        """Let the container start. False if the lease was not renewed, so that it may not."""
+        if advance(lease.job.state, Event.START) and lease.expires_at_ms > self.now_ms:
+            self._move(lease.job, State.RUNNING, lease.job.attempt)
+            lease.started_at_ms, lease.image_digest = self.now_ms, image_digest
+            self.writes.moved[lease.job.id] = lease
+        return self._renew(lease)
+
+    def heartbeat(self, lease: Lease, cpu_ms: int, progress: bytes | None) -> bool:
+        """Book what the attempt has used. False if the lease was not renewed."""
+        if not self._renew(lease):
+            return False
+        if lease.started_at_ms is not None:
+            wall_ms = self._measure(lease, lease.started_at_ms, cpu_ms)
+            lease.progress = progress or lease.progress
+            if stop := self.scheduler.heartbeat(
+                lease.job.tenant, lease.booking, lease.cpu_ms, wall_ms, self.now_ms
+            ):
+                self.ask_stop(lease, stop)
+        return True
+
+    def expire(self, lease: Lease) -> bool:
+        """End the attempt if its deadline has passed."""
+        if lease.expires_at_ms > self.now_ms:
+            return False
+        started = lease.started_at_ms is not None
+        return self.end(
+            lease, Event.LOSE, Ending("its agent stopped reporting" if started else "never acknowledged")
+        )
+
+    def ask_stop(self, lease: Lease, reason: Stop) -> None:
+        """Ask a running attempt to stop. A repeat does not restart the grace period."""
+        job, stop = lease.job, stop_after(lease.stop, reason)
+        if job.state is not State.RUNNING or stop is lease.stop:
+            return
+        lease.stop, lease.stop_asked_at_ms = stop, lease.stop_asked_at_ms or self.now_ms
+        self.writes.stored.setdefault(job.id, (job.state, job.attempt))
+        self.writes.slots[lease.slot_id] = self.writes.moved[job.id] = lease
+        self.writes.events.append((job.tenant, job.id, job.attempt, "job.cancel_requested"))
+        self.writes.wake = True
+
+    def end(self, lease: Lease, event: Event, ending: Ending) -> bool:
+        """End the attempt and free its slot. False if `event` does not apply to its state."""
+        job, job_type = lease.job, self.cache.catalog.job_types[lease.job.type]
+        if event is Event.OUTGROW and not job_type.escalate:
+            event = Event.FAIL
+        permanent = ending.permanent or ending.exit_code in job_type.permanent_exit_codes
+        next_size = (
+            None if event is Event.COMPLETE else self.scheduler.next_size(job.type, lease.booking.group)
+        )
+        step = advance(
+            job.state,
+            event,
+            stop=lease.stop,
+            may_retry=job.failures + 1 < job.max_attempts and not permanent,
+            may_grow=next_size is not None,
+        )
+        if step is None:
+            return False
+        state, outcome = step
+        assert outcome is not None
+        stop = Stop.USER if event is Event.CANCEL else lease.stop
+        if stop and outcome is not Outcome.COMPLETED:
+            ending.error = _STOP_ERRORS[stop]
+        ending.progress = ending.progress or lease.progress
+
+        self._close_attempt(lease, outcome, ending)
+        job.failures += outcome in FAILURES
+        if state is State.QUEUED:
+            self._requeue(job, outcome, next_size)
+            stop = ending.result = None
+        self._settle(job, state, stop, lease.started_at_ms, lease.cpu_ms, ending)
+        return True
+
+    def bill(
+        self, tenant: int, ended_at_ms: int, kind: tuple[str, str, str], amounts: tuple[int, int, int]
+    ) -> None:
+        """Add attempts, CPU and slot time to the total for a type, tier and outcome."""
+        self.writes.billed.append((tenant, ended_at_ms, *kind, *amounts))
+
+    def _renew(self, lease: Lease) -> bool:
+        if self.expire(lease):
+            return False
+        if lease.started_at_ms is None:
+            if self.now_ms - lease.assigned_at_ms > self.settings.pull_timeout_seconds * 1000:
+                self.end(lease, Event.FAIL, Ending("the image pull did not end within pull_timeout_seconds"))
+                return False
+            lease.expires_at_ms = self._ack_deadline_ms
+        elif lease.stop_asked_at_ms is None or self.now_ms < self._last_renewal_ms(lease.stop_asked_at_ms):
+            lease.expires_at_ms = max(lease.expires_at_ms, self._lease_deadline_ms)
+        else:
+            return False
+        self.writes.slots[lease.slot_id] = lease
+        return True
+
+    def _last_renewal_ms(self, stop_asked_at_ms: int) -> float:
+        return stop_asked_at_ms + self.settings.cancel_grace_seconds * 1000 + RENEW_AFTER_GRACE_MS
+
+    def _measure(self, lease: Lease, started_at_ms: int, reported_cpu_ms: int) -> int:
+        """Take a report's CPU time as far as it is possible, and return the attempt's wall time."""
+        wall_ms = max(0, self.now_ms - started_at_ms)
+        lease.cpu_ms = max(lease.cpu_ms, self.scheduler.clamp_cpu(lease.booking, reported_cpu_ms, wall_ms))
+        return wall_ms
+
+    def _close_attempt(self, lease: Lease, outcome: Outcome, ending: Ending) -> None:
+        job, tier, wall_ms = lease.job, self.cache.tenants[lease.job.tenant].tier, None
+        if lease.started_at_ms is not None:
+            wall_ms = self._measure(lease, lease.started_at_ms, ending.cpu_ms)
+            self.bill(job.tenant, self.now_ms, (job.type, tier, outcome), (1, lease.cpu_ms, wall_ms))
+        charged_ms = self.scheduler.finish(
+            job.tenant, lease.booking, outcome, lease.cpu_ms, wall_ms, self.now_ms
+        )
+        self.writes.attempts.append(
+            (
+                *(job.id, job.attempt, job.tenant, lease.assigned_at_ms, lease.started_at_ms),
+                *(lease.cpu_ms, charged_ms, ending.peak_memory_bytes, ending.exit_code, ending.cpu_sampled),
+                *(outcome, tier, lease.agent, lease.booking.group, lease.image_digest, ending.error),
+            )
+        )
+        self.cache.leases[lease.slot_id] = self.writes.slots[lease.slot_id] = None
+        self.writes.moved.pop(job.id, None)
+        self.writes.wake = True
+
+    def _requeue(self, job: Job, outcome: Outcome, next_size: str | None) -> None:
+        job.preemptions += outcome is Outcome.PREEMPTED
+        job.overran |= outcome is Outcome.OVERRUN
+        if outcome is Outcome.ESCALATED and next_size:
+            job.size = next_size
+        job.ready_at_ms = self.now_ms
+        if outcome is Outcome.FAILED:
+            job_type = self.cache.catalog.job_types[job.type]
+            delay = backoff_seconds(
+                job.failures, job_type.retry_backoff_seconds, job_type.retry_backoff_max_seconds
+            )
+            job.ready_at_ms += round(delay * 1000)
+        if job.ready_at_ms > self.now_ms:
+            self.writes.delayed.append(job)
+            self.next_due_ms = min(job.ready_at_ms, self.next_due_ms or job.ready_at_ms)
+        else:
+            self.writes.queued.append(job)
+        self.writes.dequeued[job.tenant] = self.writes.dequeued.get(job.tenant, 0) - 1
+
+    def _leave_queue(self, job: Job) -> None:
+        self.writes.taken.append(job.place)
+        self.writes.dequeued[job.tenant] = self.writes.dequeued.get(job.tenant, 0) + 1
+
+    def _move(self, job: Job, state: State, attempt: int) -> None:
+        self.writes.stored.setdefault(job.id, (job.state, job.attempt))
+        job.state, job.attempt = state, attempt
+        self.writes.events.append((job.tenant, job.id, attempt, _EVENT_TYPES[state]))
+
+    def _settle(
+        self,
+        job: Job,
+        state: State,
+        stop: Stop | None,
+        started_at_ms: int | None,
+        cpu_ms: int,
+        ending: Ending,
+    ) -> None:
+        """Move a job to a state in which it has no slot."""
+        self._move(job, state, job.attempt)
+        self.writes.ended.append(
+            (
+                *(job.id, *self.writes.stored[job.id], state, stop),
+                *(job.failures, job.preemptions, job.overran, job.size, job.ready_at_ms),
+                *(started_at_ms, cpu_ms, ending.error, ending.result, ending.progress),
+            )
+        )
+        if job.batch_id and state is not State.QUEUED:
+            self.writes.batches[job.batch_id] += 1

@@ -1,0 +1,91 @@
+"""Makes what an agent sends safe to store. One agent's bad message must not fail a round for all."""
+
+import re
+
+import msgspec
+from fairshare.json_limits import check_nesting
+
+from fairshare.config.policy import Limits
+from fairshare.core.lifecycle import Event, Stop
+from fairshare.errors import InvalidError
+from fairshare.protocol import worker_pb2 as pb
+from fairshare.store.rounds.records import Ending
+
+MAX_SLOTS = 20_000
+
+_MAX_TEXT = 2_000
+_LABEL = re.compile(r"[^\x00-\x1f\x7f/]{1,253}")
+_JOB_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+
+_MEANINGS: dict[int, tuple[Event, Stop | None]] = {
+    pb.OUTCOME_COMPLETED: (Event.COMPLETE, None),
+    pb.OUTCOME_OUT_OF_MEMORY: (Event.OUTGROW, None),
+    pb.OUTCOME_STOPPED: (Event.LOSE, None),
+    pb.OUTCOME_LOST: (Event.LOSE, None),
+    pb.OUTCOME_TIMED_OUT: (Event.LOSE, Stop.TIMEOUT),
+    pb.OUTCOME_DRAINED: (Event.LOSE, Stop.DRAIN),
+}
+
+_parse_json = msgspec.json.Decoder(msgspec.Raw).decode
+
+
+def hello_fault(common_name: str, hello: pb.Hello) -> str | None:
+    for what, label in (
+        ("the certificate's common name", common_name),
+        ("the agent's name", hello.agent),
+        ("the instance", hello.instance),
+    ):
+        if not _LABEL.fullmatch(label):
+            return f"{what} must have 1 to 253 characters, with no slash or control character"
+    if not 0 < len(hello.slot_sizes) <= MAX_SLOTS:
+        return f"an agent must have 1 to {MAX_SLOTS} slots"
+    return None
+
+
+def is_attempt(job: str, attempt: int) -> bool:
+    return attempt < 2**31 and _JOB_ID.fullmatch(job) is not None
+
+
+def bigint(value: int) -> int:
+    return min(value, 2**63 - 1)
+
+
+def text(value: str) -> str | None:
+    return value[:_MAX_TEXT].replace("\x00", "\ufffd") or None
+
+
+def progress(raw: bytes, limits: Limits) -> bytes | None:
+    return raw if raw and not _json_fault(raw, limits.max_progress_bytes, limits) else None
+
+
+def ending(report: pb.Finished, limits: Limits) -> tuple[Event, Stop | None, Ending]:
+    """The event, the reason for which the agent itself stopped the attempt if it did, and the details."""
+    event, stop = _MEANINGS.get(report.outcome, (Event.FAIL, None))
+    details = Ending(
+        text(report.error),
+        report.permanent,
+        report.cpu_ms,
+        report.cpu_sampled,
+        bigint(report.peak_memory_bytes) or None,
+        report.exit_code if report.HasField("exit_code") else None,
+        report.result or None,
+        progress(report.progress, limits),
+    )
+    if details.result and (fault := _json_fault(details.result, limits.max_result_bytes, limits)):
+        details.result = None
+        if event is Event.COMPLETE:
+            event, details.error, details.permanent = Event.FAIL, f"the result {fault}", True
+    return event, stop, details
+
+
+def _json_fault(raw: bytes, max_bytes: int, limits: Limits) -> str | None:
+    """Replies embed these bytes as they are, so anything but one JSON value would corrupt them."""
+    if len(raw) > max_bytes:
+        return f"is too large: {len(raw)} bytes, over the limit of {int(max_bytes)}"
+    try:
+        check_nesting(raw, limits.max_nesting)
+        _parse_json(raw)
+        raw.decode()
+    except (InvalidError, msgspec.DecodeError, UnicodeDecodeError) as error:
+        return f"is not acceptable JSON: {error}"
+    return None

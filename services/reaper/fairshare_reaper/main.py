@@ -1,0 +1,50 @@
+"""`fairshare-reaper`: ends what is overdue and removes what is old. Any number may run at once."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+import structlog
+
+from fairshare.errors import UnavailableError
+from fairshare.service import ServiceSettings, run_service
+from fairshare.store.database import Database
+from fairshare_reaper.passes import expire_once, retain_once
+
+log = structlog.get_logger()
+
+
+class ReaperSettings(ServiceSettings):
+    database_url: str
+    reaper_interval_seconds: float = 1.0
+
+
+async def serve(settings: ReaperSettings, stopping: asyncio.Event) -> None:
+    async def repeat(run_once: Callable[[Database], Awaitable[bool]], interval_seconds: float) -> None:
+        while not stopping.is_set():
+            try:
+                if await run_once(database):
+                    continue
+            except UnavailableError as error:
+                log.warning("a pass did not finish", error=str(error))
+            except Exception:
+                log.exception("a pass failed")
+            with suppress(TimeoutError):
+                await asyncio.wait_for(stopping.wait(), interval_seconds)
+
+    async with (
+        Database.open(settings.database_url, max_connections=2) as database,
+        asyncio.TaskGroup() as tasks,
+    ):
+        log.info("started")
+        # Apart, so that a long deletion never delays the expiry of a lease.
+        tasks.create_task(repeat(expire_once, settings.reaper_interval_seconds))
+        tasks.create_task(repeat(retain_once, 5 * settings.reaper_interval_seconds))
+
+
+def main() -> None:
+    run_service("reaper", ReaperSettings, serve)
+
+
+if __name__ == "__main__":
+    main()
