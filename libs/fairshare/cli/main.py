@@ -4,9 +4,11 @@ import sys
 
 import typer
 
+from fairshare.cli import system
 from fairshare.errors import FairshareError
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
+app.add_typer(system.commands)
 
 
 @app.callback()

@@ -70,7 +70,9 @@ async def _engine(timeout_seconds: float = 120) -> AsyncIterator[aiodocker.Docke
         async with asyncio.timeout(timeout_seconds), aiodocker.Docker() as docker:
             yield docker
     except (aiodocker.DockerError, aiohttp.ClientError, OSError, ValueError) as error:
+        # aiodocker wraps the system's plain reason in two layers of its own.
         cause = getattr(error, "message", None) or str(error) or "no answer"
+        cause = re.sub(r" \[Cannot connect .*\[(.*)\]\]$", r": \1", cause)
         raise SetupError(f"cannot use Docker ({cause})") from None
 
 

@@ -36,10 +36,11 @@ class Postgres:
         self.port = port or free_port()
         self.settings = {**_DEFAULT_SETTINGS, **(settings or {})}
         self._data = self.directory / "data"
-        self._password = self.directory / "password"
-        if not self._password.exists():
-            write_atomically(self._password, secrets.token_hex(16).encode())
-        self.url = f"postgresql://{USER}:{self._password.read_text()}@{HOST}:{self.port}/postgres"
+        password_file = self.directory / "password"
+        if not password_file.exists():
+            write_atomically(password_file, secrets.token_hex(16).encode())
+        self.password = password_file.read_text()
+        self.url = f"postgresql://{USER}:{self.password}@{HOST}:{self.port}/postgres"
         # PGDATA, PGPORT and the like are about some other server.
         env = {name: value for name, value in os.environ.items() if not name.startswith("PG")}
         # SIGINT is the fast shutdown; SIGTERM would wait for every client to leave.
@@ -59,6 +60,10 @@ class Postgres:
 
     def start(self) -> None:
         """Return once it accepts connections. The first start creates the data folder."""
+        self.spawn()
+        self.process.wait_until(self._accepts_connections)
+
+    def spawn(self) -> None:
         version = self._data / "PG_VERSION"
         binaries = find_binaries(int(version.read_text()) if version.exists() else None)
         if not version.exists():
@@ -67,7 +72,6 @@ class Postgres:
         with self._as_owner() as (home, options):
             self.process.command = [str(binaries / "postgres"), "-D", f"{home}/data", *flags]
             self.process.spawn(**options)
-        self.process.wait_until(self._accepts_connections)
 
     def stop(self) -> None:
         """A clean shutdown that does not wait for clients."""

@@ -35,12 +35,13 @@ def run_blocking(coroutine: Coroutine[Any, Any, Result]) -> Result:
         return thread.submit(asyncio.run, coroutine).result()
 
 
-def port_is_free(port: int) -> bool:
+def port_problem(port: int) -> str | None:
+    """Why no server could listen on the port, or None if one could."""
     try:
         socket.create_server((HOST, port)).close()
-    except OSError:
-        return False
-    return True
+    except OSError as error:
+        return os.strerror(error.errno or 0).lower()
+    return None
 
 
 def is_listening(port: int) -> bool:
@@ -56,7 +57,7 @@ def free_port() -> int:
         twin = socket.socket(type=socket.SOCK_DGRAM)
         with contextlib.suppress(OSError):
             twin.bind((HOST, port))
-            if port_is_free(port):
+            if not port_problem(port):
                 break
         twin.close()
     _reservations.append(twin)

@@ -1,0 +1,41 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PROTO_OUT ?= libs
+# Many tests run several processes each, so more workers than this only crowd the machine.
+PYTEST_FLAGS ?= --numprocesses=auto --maxprocesses=4 --dist=loadfile
+
+.PHONY: setup demo test lint proto requirements
+
+setup: .venv/.installed
+
+.venv/.installed: pyproject.toml requirements.txt
+	@$(PYTHON) -c 'import sys; sys.version_info < (3, 11) and sys.exit("Fairshare needs Python 3.11 or later: make PYTHON=python3.11")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-compile --requirement requirements.txt --editable .
+	@touch $@
+
+demo: setup
+	@$(BIN)/fairshare demo
+
+test: setup
+	$(BIN)/pytest $(PYTEST_FLAGS)
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	@out=$$(mktemp -d) && trap 'rm -r $$out' EXIT && $(MAKE) --silent proto PROTO_OUT=$$out && \
+	for file in worker_pb2.py worker_pb2.pyi; do \
+		cmp $$out/fairshare/protocol/$$file libs/fairshare/protocol/$$file \
+			|| { echo "$$file is stale: run make proto"; exit 1; }; \
+	done
+
+proto: setup
+	$(BIN)/python -m grpc_tools.protoc --proto_path=libs --python_out=$(PROTO_OUT) --pyi_out=$(PROTO_OUT) \
+		libs/fairshare/protocol/worker.proto
+
+# Keeps the present pins where pyproject.toml allows. UV_FLAGS=--upgrade moves them all.
+requirements:
+	$(BIN)/uv pip compile --quiet --universal --python-version=3.11 --no-annotate --group=dev $(UV_FLAGS) \
+		--custom-compile-command='make requirements' --output-file=requirements.txt pyproject.toml
