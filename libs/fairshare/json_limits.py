@@ -1,0 +1,20 @@
+"""Bounds the nesting of a JSON document before any parser recurses into it."""
+
+from array import array
+from itertools import accumulate
+
+from fairshare.errors import InvalidError
+
+_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+_OTHER_BYTES = bytes(set(range(256)) - set(b'"[]{}'))
+
+
+def check_nesting(raw: bytes, limit: int) -> None:
+    """Refuse more than `limit` levels of arrays and objects, in linear time. Syntax is not checked."""
+    if len(raw) <= limit or raw.count(b"[") + raw.count(b"{") <= limit:
+        return
+    marks = raw.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_STEPS, _OTHER_BYTES)
+    # Dropping adjacent quotes moves no bracket into or out of a string, and leaves little to split.
+    outside_strings = b"".join(marks.replace(b'""', b"").split(b'"')[::2])
+    if max(accumulate(array("b", outside_strings)), default=0) > limit:
+        raise InvalidError(f"JSON is nested more than {limit} levels deep")
