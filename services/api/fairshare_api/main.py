@@ -1,0 +1,92 @@
+"""The `fairshare-api` command."""
+
+import asyncio
+import contextlib
+import gc
+import os
+import resource
+import socket
+from collections.abc import Iterator
+
+import structlog
+import uvicorn
+
+from fairshare.errors import SetupError
+from fairshare.service import run_service
+from fairshare_api.app import create_app
+from fairshare_api.settings import ApiSettings
+from fairshare_api.state import ApiState, open_state
+
+log = structlog.get_logger()
+
+_SHUTDOWN_GRACE_SECONDS = 15
+# Above load balancers' usual 60, so that they close an idle connection first and never reuse a dead one.
+_KEEP_ALIVE_SECONDS = 75
+
+
+class _Server(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """`run_service` has the signals."""
+        yield
+
+
+def bind(address: str) -> socket.socket:
+    host, _, port = address.rpartition(":")
+    if not port.isdecimal() or int(port) > 65_535:
+        raise SetupError(f"FAIRSHARE_API_LISTEN is {address!r}; write it as host:port")
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host.strip("[]"), int(port)), family=family)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "unknown host"
+        raise SetupError(f"cannot listen on {address}: {cause}. Change FAIRSHARE_API_LISTEN") from None
+
+
+async def serve_http(state: ApiState, listener: socket.socket) -> None:
+    """Serve until `state.stopping` is set and the requests under way have ended."""
+    server = _Server(
+        uvicorn.Config(
+            create_app(state),
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            log_level="error",
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=_SHUTDOWN_GRACE_SECONDS,
+        )
+    )
+
+    async def stop_when_asked() -> None:
+        await state.stopping.wait()
+        await asyncio.sleep(state.settings.api_shutdown_delay_seconds)
+        server.should_exit = True
+
+    async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(stop_when_asked())
+        await server.serve([listener])
+
+
+async def serve(settings: ApiSettings, stopping: asyncio.Event) -> None:
+    with bind(settings.api_listen) as listener:
+        async with open_state(settings, stopping) as state:
+            # Otherwise a large batch sets off collections that walk everything imported.
+            gc.freeze()
+            gc.set_threshold(20_000)
+            log.info("listening", address=settings.api_listen)
+            await serve_http(state, listener)
+
+
+def main() -> None:
+    # Each waiting client and each webhook call holds a socket.
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError):  # macOS reports an unlimited maximum, and then refuses it.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    run_service("api", ApiSettings, serve)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,53 @@
+"""What one API process holds while it runs, and its background tasks."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Annotated
+
+from fastapi import Depends, Request
+
+from fairshare.store.database import Database
+from fairshare.store.keys import hash_key
+from fairshare.store.notifications import Channel, Wake, listen
+from fairshare.store.policy import Catalog, load_catalog
+from fairshare_api.allowances import Allowances
+from fairshare_api.directory import Directory
+from fairshare_api.settings import ApiSettings
+
+
+class ApiState:
+    def __init__(
+        self, settings: ApiSettings, database: Database, catalog: Catalog, stopping: asyncio.Event
+    ) -> None:
+        self.settings = settings
+        self.database = database
+        self.stopping = stopping
+        """Once it is set, a reply that waits or streams must end."""
+        self.admin_token_hash = hash_key(settings.admin_token.get_secret_value().strip().encode())
+        self.directory = Directory(database, catalog)
+        self.allowances = Allowances(settings, database)
+
+
+@asynccontextmanager
+async def open_state(settings: ApiSettings, stopping: asyncio.Event) -> AsyncIterator[ApiState]:
+    """A background task that fails ends the block, and so the process."""
+    connections = settings.api_database_connections
+    async with Database.open(settings.database_url, max_connections=connections) as database:
+        async with database.connection() as connection:
+            state = ApiState(settings, database, await load_catalog(connection), stopping)
+        wakes: dict[Channel, Wake] = {Channel.SETTINGS: state.directory.forget}
+        loops = [listen(database, wakes), state.directory.keep_fresh()]
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(loop) for loop in loops]
+            yield state
+            for task in tasks:
+                task.cancel()
+
+
+async def _state(request: Request) -> ApiState:
+    state: ApiState = request.scope["fairshare.state"]
+    return state
+
+
+Api = Annotated[ApiState, Depends(_state)]
