@@ -102,7 +102,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("event_id", "webhook_id", name=op.f("deliveries_pkey")),
         postgresql_with={"autovacuum_vacuum_scale_factor": 0, "autovacuum_vacuum_threshold": 5000},
     )
-    op.create_index("deliveries_by_subject", "deliveries", ["webhook_id", "subject_id"])
+    op.create_index("deliveries_by_subject", "deliveries", ["subject_id", "webhook_id"])
     op.create_index(
         "deliveries_due",
         "deliveries",
@@ -224,6 +224,7 @@ def upgrade() -> None:
         "policy",
         sa.Column("id", sa.Boolean(), server_default=sa.text("true"), nullable=False),
         sa.Column("settings", sa.JSON(), server_default=sa.text("'{}'"), nullable=False),
+        sa.Column("changed_at", sa.DateTime(timezone=True), server_default=sa.text("now()"), nullable=False),
         sa.Column(
             "prepare_secret",
             sa.LargeBinary(),
@@ -262,6 +263,7 @@ def upgrade() -> None:
         sa.Column("max_inflight_cpu_seconds", sa.Double(), nullable=True),
         sa.Column("paused", sa.Boolean(), server_default=sa.text("false"), nullable=False),
         sa.Column("created_at", sa.DateTime(timezone=True), server_default=sa.text("now()"), nullable=False),
+        sa.Column("changed_at", sa.DateTime(timezone=True), server_default=sa.text("now()"), nullable=False),
         sa.Column("deleted_at", sa.DateTime(timezone=True), nullable=True),
         sa.PrimaryKeyConstraint("id", name=op.f("tenants_pkey")),
     )

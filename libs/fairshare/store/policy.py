@@ -42,7 +42,7 @@ async def load_catalog(connection: Connection) -> Catalog:
 
 async def save_policy(connection: Connection, policy: PolicySettings) -> None:
     settings = policy.model_dump_json(include=set(PolicySettings.model_fields))
-    await connection.execute("UPDATE policy SET settings = $1", settings)
+    await connection.execute("UPDATE policy SET settings = $1, changed_at = now()", settings)
     await _announce(connection, Change(settings=True))
 
 
@@ -56,6 +56,14 @@ async def save_job_types(connection: Connection, job_types: Mapping[str, JobType
         [job_type.model_dump_json() for job_type in job_types.values()],
     )
     await _announce(connection, Change(settings=True))
+
+
+async def count_connected_slots(connection: Connection) -> dict[str, int]:
+    """By size."""
+    rows = await connection.fetch(
+        "SELECT size, count(*) FROM slots JOIN agents ON agents.id = agent_id WHERE connected GROUP BY size"
+    )
+    return {size: count for size, count in rows}
 
 
 def plan_of(row: asyncpg.Record) -> TenantSettings:
@@ -80,7 +88,8 @@ async def save_plans(connection: Connection, plans: Mapping[str, TenantSettings]
                 $1::text[], $2::text[], $3::float8[], $4::int[], $5::int[], $6::float8[], $7::bool[]
             )
             ON CONFLICT (name) WHERE deleted_at IS NULL DO UPDATE
-            SET ({PLAN_COLUMNS}) = ({", ".join(f"excluded.{name}" for name in TenantSettings.model_fields)})
+            SET ({PLAN_COLUMNS}) = ({", ".join(f"excluded.{name}" for name in TenantSettings.model_fields)}),
+                changed_at = now()
             RETURNING name, id, xmax = 0 AS is_new
         ),
         account AS (INSERT INTO accounts (tenant_id) SELECT id FROM saved WHERE is_new),

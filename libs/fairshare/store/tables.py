@@ -69,6 +69,7 @@ Table(
     metadata,
     *singleton(),
     required("settings", JSON, default="'{}'"),
+    required("changed_at", Time, default="now()"),
     # Signs calls to job types' `prepare_url`.
     required(
         "prepare_secret", LargeBinary, default="uuid_send(gen_random_uuid()) || uuid_send(gen_random_uuid())"
@@ -89,6 +90,7 @@ Table(
     Column("max_inflight_cpu_seconds", Double),
     required("paused", Boolean, default="false"),
     required("created_at", Time, default="now()"),
+    required("changed_at", Time, default="now()"),
     # An erased tenant's row stays, to name its billing totals.
     Column("deleted_at", Time),
     Index("tenants_name", "name", unique=True, postgresql_where=text("deleted_at IS NULL")),
@@ -434,7 +436,7 @@ Table(
     required("failures", Integer, default="0"),
     Column("error", Text),
     PrimaryKeyConstraint("event_id", "webhook_id"),
-    Index("deliveries_by_subject", "webhook_id", "subject_id"),
+    Index("deliveries_by_subject", "subject_id", "webhook_id"),
     Index("deliveries_due", "webhook_id", "due_at", "event_id", postgresql_where=text("due_at IS NOT NULL")),
     Index("deliveries_failed", "webhook_id", "event_id", postgresql_where=text("failures > 0")),
     postgresql_with=CHURNING,
