@@ -1,12 +1,14 @@
 """Stores the settings of a TOML file in the database, leaving alone whatever the file does not name."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from fairshare.config.file import Config
 from fairshare.config.policy import PolicySettings
+from fairshare.config.rules import rules
+from fairshare.core.fleet import check_fleet
 from fairshare.store import policy as store
 from fairshare.store.database import Database
 
@@ -23,8 +25,13 @@ class Difference:
         return f"~ {self.key} = {json.dumps(self.new)} (was {json.dumps(self.old)})"
 
 
-async def apply(url: str, changes: dict[str, Any], *, dry_run: bool = False) -> list[Difference]:
-    """Store all of `changes` or none, and return how they differ from what was stored."""
+async def apply(
+    url: str, changes: dict[str, Any], *, dry_run: bool = False, slots: Mapping[str, int] | None = None
+) -> list[Difference]:
+    """Store all of `changes` or none, and return how they differ from what was stored.
+
+    The sizes' options must make sense with `slots`, a count by size: by default, those connected now.
+    """
     tenants = changes.get("tenants")
     # A name that Postgres cannot hold is not stored there, and validation refuses it below.
     names = [name for name in tenants if name.isprintable()] if isinstance(tenants, dict) else []
@@ -34,6 +41,10 @@ async def apply(url: str, changes: dict[str, Any], *, dry_run: bool = False) -> 
         plans = await store.load_plans(connection, names)
         old = Config(**dict(catalog.policy), job_types=catalog.job_types, tenants=plans)
         new = old.updated(changes)
+        if slots is None:
+            connected = await store.count_connected_slots(connection)
+            slots = {size: connected.get(size, 0) for size in _changed(old.sizes, new.sizes)}
+        check_fleet(rules(new, new.job_types), slots)
         if not dry_run:
             if any(getattr(old, part) != getattr(new, part) for part in PolicySettings.model_fields):
                 await store.save_policy(connection, new)

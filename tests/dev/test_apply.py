@@ -1,6 +1,7 @@
 import pytest
 
 from fairshare.apply import apply
+from fairshare.config.file import read_toml
 from fairshare.errors import InvalidError
 from fairshare.store.policy import load_catalog, load_plans
 
@@ -56,3 +57,42 @@ async def test_one_fault_stores_nothing(database_url, database, tenants, message
     with pytest.raises(InvalidError, match=message):
         await apply(database_url, {**FIRST, "tenants": tenants})
     assert await stored(database) == before
+
+
+async def test_options_that_would_take_every_connected_slot_are_refused(database_url, database):
+    async with database.connection() as connection:
+        await connection.execute("""
+            WITH agent AS (INSERT INTO agents (name, instance) VALUES ('a', '1') RETURNING id)
+            INSERT INTO slots (agent_id, number, size) SELECT id, n, 'sm' FROM agent, generate_series(0, 1) n
+        """)
+    with pytest.raises(InvalidError, match="every slot would be an express slot"):
+        await apply(database_url, {"sizes": {"sm": {"express_slots": 2, "express_cpu_seconds": 9}}})
+    assert await apply(database_url, {"sizes": {"sm": {"express_slots": 1, "express_cpu_seconds": 9}}})
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [str.encode, lambda text: text.encode("utf-8-sig"), lambda text: text.replace("\n", "\r\n").encode()],
+)
+def test_a_file_reads_the_same_however_it_was_saved(tmp_path, saved):
+    (tmp_path / "f.toml").write_bytes(saved('[a]\nb = """\né\nx"""\n'))
+    assert read_toml(tmp_path / "f.toml") == {"a": {"b": "é\nx"}}
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("[a]\ntier = \u201cgold\u201d".encode(), "line 2.*left double quotation mark"),
+        ("tier =\u00a01".encode(), "no-break space"),
+        (b"memory = 3GiB", "needs quotes"),
+        (b"```toml\na = 1\n```", "Markdown fence"),
+        ("a = 1".encode("utf-16"), "save it as UTF-8"),
+        (b"a = " + b"[" * 5_000, "nested too deeply"),
+        (b"a = " + b"1" * 5_000, "not valid TOML"),
+    ],
+    ids=["curly", "no-break", "unquoted", "fence", "utf-16", "deep", "long"],
+)
+def test_a_broken_file_names_the_cause(tmp_path, content, cause):
+    (tmp_path / "f.toml").write_bytes(content)
+    with pytest.raises(InvalidError, match=cause):
+        read_toml(tmp_path / "f.toml")

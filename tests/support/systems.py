@@ -37,6 +37,7 @@ def certs(tmp_path_factory):
 def bare_system(directory, database_url):
     """Short timers and no service yet. At the end it prints the logs, for a failed test to show."""
     system = LocalSystem(directory, database_url)
+    system.env["FAIRSHARE_PULL"] = "never"
     try:
         with system:
             system.apply({"scheduler": SHORT_TIMERS})

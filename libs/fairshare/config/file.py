@@ -1,6 +1,8 @@
 """The TOML file that `apply`, `dev` and `simulate` read."""
 
+import re
 import tomllib
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -59,10 +61,25 @@ def _merge(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
+        return tomllib.loads(text)
     except OSError as error:
         raise InvalidError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise InvalidError(f"{path} is not UTF-8 text; save it as UTF-8") from None
-    except tomllib.TOMLDecodeError as error:
-        raise InvalidError(f"{path} is not valid TOML: {error}") from None
+    except ValueError as error:
+        raise InvalidError(f"{path} is not valid TOML: {error}{_hint(text, str(error))}") from None
+    except RecursionError:
+        raise InvalidError(f"{path} is nested too deeply") from None
+
+
+def _hint(text: str, message: str) -> str:
+    """Names what the parser stopped at, where a person would not see the fault: a curly quote, say."""
+    if not (place := re.search(r"line (\d+), column (\d+)", message)):
+        return ""
+    rest = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :]
+    if not rest[:1].isascii():
+        return f"; there is a {unicodedata.name(rest[0], 'special character').lower()} there"
+    if rest.startswith("```"):
+        return "; remove the Markdown fence"
+    return '; text needs quotes, as in "3GiB"' if re.match(r"[A-Za-z]", rest) and place[2] != "1" else ""

@@ -73,7 +73,7 @@ def _start(stack: ExitStack, runtime: str, job_type: dict[str, Any]) -> LocalSys
     system.add_api()
     system.add_dispatcher()
     system.add_reaper()
-    system.add_agent(f"sm={SLOTS}", runtime)
+    system.add_agent(f"sm={SLOTS}", runtime, env={"FAIRSHARE_PULL": "never"})
     system.wait_until_ready()
     return system
 

@@ -40,8 +40,7 @@ class Service(Process):
         port: int | None,
         is_ready: Callable[[], bool],
     ) -> None:
-        inherited = {key: value for key, value in os.environ.items() if key not in SYSTEM_VARIABLES}
-        super().__init__(name, command, log, {**inherited, **env})
+        super().__init__(name, command, log, dict(env))
         self.port = port
         self.is_ready = is_ready
 
@@ -76,6 +75,8 @@ class LocalSystem:
         self.database_url = database_url
         self.admin_token = admin_token or secrets.token_urlsafe(32)
         self.certs = Certificates.issue(self.directory / "certs")
+        self.env = {name: value for name, value in os.environ.items() if name not in SYSTEM_VARIABLES}
+        """What every service added from now on starts with."""
         self.apis: list[Service] = []
         self.dispatchers: list[Service] = []
         self.reapers: list[Service] = []
@@ -142,7 +143,7 @@ class LocalSystem:
             name,
             [*(command or _module("agent")), *flags],
             self._log(label),
-            {**self.agent_variables(), **env},
+            {**self.env, **self.agent_variables(), **env},
             None,
             lambda: self._is_connected(name),
         )
@@ -175,9 +176,9 @@ class LocalSystem:
                 service.wait_or_kill()
         self._http.close()
 
-    def apply(self, changes: dict[str, Any]) -> None:
+    def apply(self, changes: dict[str, Any], slots: Mapping[str, int] | None = None) -> None:
         """As `fairshare apply` does with a file's contents."""
-        run_blocking(apply(self.database_url, changes))
+        run_blocking(apply(self.database_url, changes, slots=slots))
 
     def request(self, method: str, path: str, *, key: str | None = None, **options: Any) -> httpx.Response:
         """Call a running API with a tenant's key or else the admin token. The options are httpx's."""
@@ -203,7 +204,7 @@ class LocalSystem:
         is_ready: Callable[[], bool],
     ) -> Service:
         name = f"{kind}-{len(group) + 1}"
-        env = {"FAIRSHARE_DATABASE_URL": self.database_url, **env}
+        env = {**self.env, "FAIRSHARE_DATABASE_URL": self.database_url, **env}
         return _launch(group, Service(name, command or _module(kind), self._log(name), env, port, is_ready))
 
     def _log(self, name: str) -> Path:

@@ -23,7 +23,7 @@ from fairshare.dev.interrupts import uninterrupted_cleanup
 from fairshare.dev.postgres import Postgres
 from fairshare.dev.process import Process, free_port, port_problem
 from fairshare.dev.system import LocalSystem
-from fairshare.errors import InvalidError, SetupError
+from fairshare.errors import SetupError
 from fairshare.store.migrate import migrate
 
 TENANT = "dev"
@@ -59,7 +59,7 @@ def run_dev(options: Options) -> None:
         env_file.unlink(missing_ok=True)
         state_file = options.directory / "state.json"
         state = _load_state(state_file)
-        _check_agent(options)
+        _check_docker(options)
         _choose_ports(state, options.port)
 
         system, postgres = _start(options, state, stack)
@@ -94,11 +94,8 @@ def _load_state(path: Path) -> State:
         raise SetupError(f"{path} is damaged ({error}); delete it to get new keys and ports") from None
 
 
-def _check_agent(options: Options) -> None:
-    if options.slots is None:
-        return
-    parse_slots(options.slots)
-    if options.runtime == "docker" and (problem := docker_problem()):
+def _check_docker(options: Options) -> None:
+    if options.slots is not None and options.runtime == "docker" and (problem := docker_problem()):
         raise SetupError(f"{problem}; start Docker, or add `--runtime process` to run jobs without isolation")
 
 
@@ -116,6 +113,7 @@ def _choose_ports(state: State, asked: int | None) -> None:
 
 def _start(options: Options, state: State, stack: ExitStack) -> tuple[LocalSystem, Postgres | None]:
     changes = read_toml(options.config) if options.config else {}
+    slots = {} if options.slots is None else parse_slots(options.slots)
     postgres = Postgres(options.directory / "postgres", state.postgres_port)
     url = os.environ.get("FAIRSHARE_DATABASE_URL")
     # With our own password in it, the address is from this folder's `env` file.
@@ -124,10 +122,7 @@ def _start(options: Options, state: State, stack: ExitStack) -> tuple[LocalSyste
     migrate(url)
 
     system = stack.enter_context(LocalSystem(options.directory, url, state.admin_token))
-    try:
-        system.apply(changes)
-    except InvalidError as error:
-        raise InvalidError(f"{options.config}: {error}") from None
+    system.apply(changes, slots)
     system.add_api(state.api_port)
     system.add_dispatcher(state.dispatcher_port)
     system.add_reaper()

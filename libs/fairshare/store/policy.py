@@ -63,7 +63,7 @@ async def count_connected_slots(connection: Connection) -> dict[str, int]:
     rows = await connection.fetch(
         "SELECT size, count(*) FROM slots JOIN agents ON agents.id = agent_id WHERE connected GROUP BY size"
     )
-    return {size: count for size, count in rows}
+    return {row["size"]: row["count"] for row in rows}
 
 
 def plan_of(row: asyncpg.Record) -> TenantSettings:
