@@ -44,8 +44,7 @@ class Reports:
             for started in frame.started:
                 self._started(session, (started.slot, started.job, started.attempt), started)
             for heartbeat in frame.heartbeats:
-                if heartbeat.job:
-                    self._heartbeat(session, (heartbeat.slot, heartbeat.job, heartbeat.attempt), heartbeat)
+                self._heartbeat(session, (heartbeat.slot, heartbeat.job, heartbeat.attempt), heartbeat)
             for finished in frame.finished:
                 self._finished(session, (finished.slot, finished.job, finished.attempt), finished)
         await bill_late(self._round, self._late)
@@ -90,6 +89,9 @@ class Reports:
         self._answer_renewal(session, attempt, report.seq, lease, renewed)
 
     def _heartbeat(self, session: Session, attempt: Attempt, report: pb.Heartbeat) -> None:
+        if not report.job:
+            self._confirmed.append((session, attempt, report.seq))
+            return
         lease = self._lease(session, attempt)
         progress = inputs.progress(report.progress, self._limits)
         renewed = lease is not None and self._round.heartbeat(lease, report.cpu_ms, progress)
