@@ -207,10 +207,9 @@ def upgrade() -> None:
         "logs",
         sa.Column("job_id", sa.Uuid(), nullable=False),
         sa.Column("attempt", sa.Integer(), autoincrement=False, nullable=False),
-        sa.Column("block", sa.BigInteger(), autoincrement=False, nullable=False),
-        sa.Column("first_byte", sa.BigInteger(), nullable=False),
+        sa.Column("first_byte", sa.BigInteger(), autoincrement=False, nullable=False),
         sa.Column("data", sa.LargeBinary(), nullable=False),
-        sa.PrimaryKeyConstraint("job_id", "attempt", "block", name=op.f("logs_pkey")),
+        sa.PrimaryKeyConstraint("job_id", "attempt", "first_byte", name=op.f("logs_pkey")),
     )
     op.create_table(
         "outbox",

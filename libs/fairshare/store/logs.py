@@ -1,19 +1,27 @@
 """Attempts' output, of which the first and the last half of `max_log_bytes` are kept.
 
-The output is divided into blocks at fixed offsets, and each block has at most one row, which holds
-one unbroken run of its bytes. So the number of rows is bounded however an agent divides its pieces,
-and a piece may be written twice, or by two dispatchers at once, without a lock.
+A row is an unbroken run of bytes inside one block, and blocks lie at fixed offsets. Pieces may come in
+any order and more than once: each write merges them with the rows of the blocks that they touch. So
+the number of rows is bounded however an agent divides its output.
 """
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from fairshare.core.lifecycle import State
-from fairshare.store.database import Connection
+from fairshare.store.database import Connection, transaction
 
 BLOCK_BYTES = 8 * 1024
+MAX_RUNS_PER_BLOCK = 4
 _MAX_OFFSET = 2**62
-_BLOCKS_PER_READ = 32
+_RUNS_PER_READ = 32
+
+_Run = tuple[int, bytes]
+"""An offset and the bytes from there on."""
+
+_Block = tuple[str, int, int]
+"""A job, an attempt and the offset at which the block starts."""
 
 
 class LogPiece(NamedTuple):
@@ -29,47 +37,36 @@ class LogPage(NamedTuple):
 
     state: State
     latest_attempt: int
-    runs: list[tuple[int, bytes]]
-    """Offsets and the bytes from there on, in order. The first may start before the offset asked for."""
+    runs: list[_Run]
+    """In order. The first may start before the offset that was asked for."""
 
 
 async def append_logs(
     connection: Connection, agent_id: int, pieces: Sequence[LogPiece], max_log_bytes: int
 ) -> None:
-    """Store the pieces of attempts that this agent holds, and ignore the rest. Pass them in order."""
+    """Store the pieces of attempts that this agent holds, and ignore the rest. Runs its own transaction."""
     half_bytes = max_log_bytes // 2
-    rows = _rows(pieces, half_bytes)
-    if not rows:
-        return
-    past_head = await connection.fetch(
-        """
-        WITH stored AS (
-            INSERT INTO logs AS held (job_id, attempt, block, first_byte, data)
-            SELECT slots.job_id, slots.attempt, block, first_byte, data
-            FROM unnest($3::bigint[], $4::text[], $5::bigint[], $6::bigint[], $7::bigint[], $8::bytea[])
-                AS piece (number, job_id, attempt, block, first_byte, data)
-            JOIN slots ON slots.agent_id = $1 AND slots.number = piece.number
-            WHERE slots.job_id::text = piece.job_id AND slots.attempt = piece.attempt
-            ORDER BY 1, 2, 3
-            ON CONFLICT (job_id, attempt, block) DO UPDATE SET
-                first_byte = CASE WHEN excluded.first_byte > held.first_byte + length(held.data)
-                    THEN excluded.first_byte ELSE held.first_byte END,
-                data = CASE WHEN excluded.first_byte > held.first_byte + length(held.data)
-                    THEN excluded.data
-                    ELSE held.data || substr(
-                        excluded.data, (held.first_byte + length(held.data) - excluded.first_byte)::int + 1
-                    ) END
-            WHERE excluded.first_byte + length(excluded.data) > held.first_byte + length(held.data)
-            RETURNING job_id, attempt, block
+    async with transaction(connection):
+        held = await _lock_attempts(connection, agent_id, pieces)
+        blocks: dict[_Block, list[_Run]] = defaultdict(list)
+        for piece in pieces:
+            if piece[:3] in held and piece.first_byte < _MAX_OFFSET:
+                for block, run in _split(piece):
+                    blocks[piece.job_id, piece.attempt, block].append(run)
+        if not blocks:
+            return
+        for key, run in await _take_blocks(connection, blocks):
+            blocks[key].insert(0, run)
+        rows = [(*key[:2], *run) for key, runs in blocks.items() for run in _merge(runs, half_bytes)]
+        await connection.execute(
+            """
+            INSERT INTO logs (job_id, attempt, first_byte, data)
+            SELECT * FROM unnest($1::uuid[], $2::int[], $3::bigint[], $4::bytea[])
+            """,
+            *zip(*rows, strict=True),
         )
-        SELECT DISTINCT job_id, attempt FROM stored WHERE block >= $2
-        """,
-        agent_id,
-        half_bytes,
-        *zip(*rows, strict=True),
-    )
-    if past_head:
-        await _drop_middles(connection, [(job_id, attempt) for job_id, attempt in past_head], half_bytes)
+        if past_head := {row[:2] for row in rows if row[2] >= half_bytes}:
+            await _drop_middles(connection, past_head, half_bytes)
 
 
 async def read_logs(
@@ -80,13 +77,13 @@ async def read_logs(
         f"""
         SELECT jobs.state, jobs.attempt, run.first_byte, run.data
         FROM jobs LEFT JOIN LATERAL (
-            SELECT block, first_byte, data FROM logs
+            SELECT first_byte, data FROM logs
             WHERE job_id = jobs.id AND attempt = coalesce($3, jobs.attempt)
-                AND block > $4::bigint - {BLOCK_BYTES} AND first_byte + length(data) > $4
-            ORDER BY block LIMIT {_BLOCKS_PER_READ}
+                AND first_byte > $4::bigint - {BLOCK_BYTES} AND first_byte + length(data) > $4
+            ORDER BY first_byte LIMIT {_RUNS_PER_READ}
         ) run ON true
         WHERE jobs.id = $2 AND ($1::bigint IS NULL OR jobs.tenant_id = $1)
-        ORDER BY run.block
+        ORDER BY run.first_byte
         """,
         tenant_id,
         job_id,
@@ -99,55 +96,79 @@ async def read_logs(
     return LogPage(State(rows[0]["state"]), rows[0]["attempt"], runs)
 
 
-async def _drop_middles(connection: Connection, attempts: list[tuple[str, int]], half_bytes: int) -> None:
+async def _lock_attempts(
+    connection: Connection, agent_id: int, pieces: Sequence[LogPiece]
+) -> set[tuple[int, str, int]]:
+    """An agent's old and new streams can write at once. A lock on its slots would hold up rounds."""
+    rows = await connection.fetch(
+        """
+        SELECT number, job_id, attempt
+        FROM pg_advisory_xact_lock(hashtext('fairshare logs'), hashint8($1)), slots
+        WHERE agent_id = $1 AND number = ANY($2::bigint[])
+        """,
+        agent_id,
+        list({piece.slot_number for piece in pieces}),
+    )
+    return {(number, job_id, attempt) for number, job_id, attempt in rows}
+
+
+async def _take_blocks(connection: Connection, blocks: Iterable[_Block]) -> list[tuple[_Block, _Run]]:
+    rows = await connection.fetch(
+        f"""
+        DELETE FROM logs USING unnest($1::uuid[], $2::int[], $3::bigint[]) AS block (job_id, attempt, start)
+        WHERE logs.job_id = block.job_id AND logs.attempt = block.attempt
+            AND first_byte >= start AND first_byte < start + {BLOCK_BYTES}
+        RETURNING block.job_id, block.attempt, start, first_byte, data
+        """,
+        *zip(*blocks, strict=True),
+    )
+    return [((job_id, attempt, start), (offset, data)) for job_id, attempt, start, offset, data in rows]
+
+
+async def _drop_middles(connection: Connection, attempts: set[tuple[str, int]], half_bytes: int) -> None:
     await connection.execute(
         """
-        WITH tail AS (
+        WITH tail AS MATERIALIZED (
             SELECT job_id, attempt, (
-                SELECT first_byte + length(data) - $1 FROM logs
-                WHERE job_id = grown.job_id AND attempt = grown.attempt ORDER BY block DESC LIMIT 1
+                SELECT first_byte + length(data) - $1::bigint FROM logs
+                WHERE job_id = grown.job_id AND attempt = grown.attempt ORDER BY first_byte DESC LIMIT 1
             ) AS start
             FROM unnest($2::uuid[], $3::int[]) AS grown (job_id, attempt)
         ),
         dropped AS (
             DELETE FROM logs USING tail
             WHERE logs.job_id = tail.job_id AND logs.attempt = tail.attempt
-                AND block >= $1 AND block < start AND first_byte + length(data) <= start
+                AND first_byte >= $1 AND first_byte < start AND first_byte + length(data) <= start
         )
         UPDATE logs SET first_byte = start, data = substr(data, (start - first_byte)::int + 1) FROM tail
         WHERE logs.job_id = tail.job_id AND logs.attempt = tail.attempt
-            AND block >= $1 AND block < start AND first_byte < start AND first_byte + length(data) > start
+            AND first_byte >= $1 AND first_byte < start AND first_byte + length(data) > start
         """,
         half_bytes,
         *zip(*attempts, strict=True),
     )
 
 
-def _rows(pieces: Sequence[LogPiece], half_bytes: int) -> list[tuple[int, str, int, int, int, bytes]]:
-    """One row for each block, joined by the upsert's rule: bytes after a gap replace those before it."""
-    runs: dict[tuple[int, str, int, int], tuple[int, bytearray]] = {}
-    for piece in pieces:
-        if piece.first_byte > _MAX_OFFSET or "\0" in piece.job_id:
-            continue
-        for block, first_byte, data in _split(piece, half_bytes):
-            key = (piece.slot_number, piece.job_id, piece.attempt, block)
-            start, held = runs.setdefault(key, (first_byte, bytearray()))
-            if first_byte > start + len(held):
-                runs[key] = (first_byte, bytearray(data))
-            else:
-                held += data[start + len(held) - first_byte :]
-    return [(*key, start, bytes(held)) for key, (start, held) in runs.items()]
+def _split(piece: LogPiece) -> Iterator[tuple[int, _Run]]:
+    start = piece.first_byte
+    for block in range(start - start % BLOCK_BYTES, start + len(piece.data), BLOCK_BYTES):
+        offset = max(block, start)
+        if data := piece.data[offset - start : block + BLOCK_BYTES - start]:
+            yield block, (offset, data)
 
 
-def _split(piece: LogPiece, half_bytes: int) -> Iterator[tuple[int, int, bytes]]:
-    """The head ends a block, so that no row is part head and part tail."""
-    offset, end = piece.first_byte, piece.first_byte + len(piece.data)
-    while offset < end:
-        block = offset - offset % BLOCK_BYTES
-        stop = min(end, block + BLOCK_BYTES)
-        if offset < half_bytes:
-            stop = min(stop, half_bytes)
-        else:
-            block = max(block, half_bytes)
-        yield block, offset, piece.data[offset - piece.first_byte : stop - piece.first_byte]
-        offset = stop
+def _merge(runs: list[_Run], half_bytes: int) -> Iterator[_Run]:
+    """Join a block's runs, but not across the head's end, so that a row is wholly head or not at all."""
+    merged: list[tuple[int, bytearray]] = []
+    end = -1
+    for offset, data in sorted(runs, key=lambda run: run[0]):
+        if offset > end:
+            merged.append((offset, bytearray()))
+        merged[-1][1].extend(data[max(0, end - offset) :])
+        end = max(end, offset + len(data))
+    del merged[MAX_RUNS_PER_BLOCK - 1 : -1]
+    for offset, joined in merged:
+        head_bytes = max(0, half_bytes - offset)
+        for start, part in ((offset, joined[:head_bytes]), (offset + head_bytes, joined[head_bytes:])):
+            if part:
+                yield start, bytes(part)

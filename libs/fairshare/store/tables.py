@@ -378,9 +378,7 @@ Table(
     metadata,
     Column("job_id", Uuid, primary_key=True),
     Column("attempt", Integer, primary_key=True, autoincrement=False),
-    # The offset at which this row's block starts; see `store.logs`.
-    Column("block", BigInteger, primary_key=True, autoincrement=False),
-    required("first_byte", BigInteger),
+    Column("first_byte", BigInteger, primary_key=True, autoincrement=False),
     required("data", LargeBinary),
 )
 

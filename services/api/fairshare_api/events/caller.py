@@ -1,0 +1,96 @@
+"""Makes one webhook call."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Self
+
+import aiohttp
+from aiohttp.abc import AbstractResolver
+
+from fairshare.signing import signed_headers
+from fairshare.store.deliveries import Target
+from fairshare.store.outbox import Event
+from fairshare_api.events.addresses import REFUSAL, AddressGuard, RefusedAddressError
+from fairshare_api.events.documents import encode_event
+
+# A reply's body is read only so that its connection can be used again.
+_MAX_REPLY_BYTES = 16 * 1024
+_REPLY_BODY_SECONDS = 1
+# Under the five seconds after which common servers close an idle connection.
+_KEEP_ALIVE_SECONDS = 4
+
+
+class Caller:
+    def __init__(
+        self, operators: aiohttp.ClientSession, tenants: aiohttp.ClientSession, timeout_seconds: float
+    ) -> None:
+        # Apart, so that a tenant's call never reuses a connection that was not checked.
+        self._operators = operators
+        self._tenants = tenants
+        self._timeout_seconds = timeout_seconds
+
+    @classmethod
+    @asynccontextmanager
+    async def open(
+        cls, guard: AddressGuard, resolver: AbstractResolver, timeout_seconds: float
+    ) -> AsyncIterator[Self]:
+        async with _session(resolver, None) as operators, _session(resolver, guard) as tenants:
+            yield cls(operators, tenants, timeout_seconds)
+
+    async def deliver(self, target: Target, event: Event) -> str | None:
+        """Returns why it failed, in words that the webhook's owner may see; None if it succeeded."""
+        body = encode_event(event)
+        # With the subject, because a database restored from a backup draws some event ids again.
+        headers = signed_headers(target.secret, f"evt_{event.id}_{event.subject_id}", body)
+        session = self._operators if target.is_operators else self._tenants
+        try:
+            async with (
+                asyncio.timeout(self._timeout_seconds),
+                session.post(target.url, data=body, headers=headers, allow_redirects=False) as reply,
+            ):
+                await _discard_body(reply)
+        except TimeoutError:
+            return f"no reply within {self._timeout_seconds:g} s"
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            return _describe(error)
+        if 300 <= reply.status < 400:
+            return f"HTTP {reply.status}; redirects are not followed"
+        return None if 200 <= reply.status < 300 else f"HTTP {reply.status}"
+
+
+def _session(resolver: AbstractResolver, guard: AddressGuard | None) -> aiohttp.ClientSession:
+    connector = aiohttp.TCPConnector(
+        # A shared limit would let one receiver's calls hold up another's. The relay bounds each.
+        limit=0,
+        resolver=resolver,
+        keepalive_timeout=_KEEP_ALIVE_SECONDS,
+        socket_factory=guard.open_socket if guard else None,
+    )
+    return aiohttp.ClientSession(
+        connector=connector,
+        headers={"user-agent": "Fairshare"},
+        cookie_jar=aiohttp.DummyCookieJar(),
+        timeout=aiohttp.ClientTimeout(),
+        auto_decompress=False,
+        trust_env=False,
+    )
+
+
+async def _discard_body(reply: aiohttp.ClientResponse) -> None:
+    with suppress(TimeoutError, aiohttp.ClientError, asyncio.IncompleteReadError):
+        async with asyncio.timeout(_REPLY_BODY_SECONDS):
+            await reply.content.readexactly(_MAX_REPLY_BYTES)
+
+
+def _describe(error: Exception) -> str:
+    """The library's own messages quote addresses and the reply."""
+    if isinstance(error, aiohttp.ClientConnectorDNSError):
+        return "the host name does not resolve"
+    if isinstance(error, aiohttp.ClientSSLError):
+        return "the TLS handshake failed, or the certificate is not trusted"
+    if isinstance(error, aiohttp.ClientConnectorError):
+        return REFUSAL if isinstance(error.os_error, RefusedAddressError) else "could not connect"
+    if isinstance(error, aiohttp.InvalidURL):
+        return "the URL's host is not valid"
+    return "the connection broke, or the reply was not HTTP"
