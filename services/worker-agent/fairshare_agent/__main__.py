@@ -1,0 +1,3 @@
+from fairshare_agent.main import main
+
+main()

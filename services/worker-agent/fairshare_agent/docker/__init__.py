@@ -1,0 +1,1 @@
+"""Runs each attempt in a locked-down container."""

@@ -1,0 +1,57 @@
+"""The Docker engine as a source of sandboxes."""
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from typing import Any, Self
+
+from fairshare.errors import SetupError, UnavailableError
+from fairshare.protocol import worker_pb2 as wire
+from fairshare_agent.docker.client import NO_ENGINE_ADVICE, engine_call
+from fairshare_agent.docker.container import Container
+from fairshare_agent.docker.images import fetch_image
+from fairshare_agent.docker.janitor import SCOPE_LABEL, DockerJanitor
+from fairshare_agent.docker.lockdown import container_config
+from fairshare_agent.docker.meter import Accounting
+from fairshare_agent.settings import AgentSettings
+
+
+class DockerEngine:
+    def __init__(self, settings: AgentSettings, scope: str, janitor: DockerJanitor, info: Mapping[str, Any]):
+        self.janitor = janitor
+        # Machines cloned from one disk image share an engine id.
+        self.host = f"{info['Name']}/{info['ID']}"
+        self._settings = settings
+        self._scope = scope
+        self._accounting = Accounting(janitor.cgroups)
+        self._host_cpus: int = info["NCPU"]
+        self._systemd: bool = info["CgroupDriver"] == "systemd"
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, settings: AgentSettings, scope: str) -> AsyncIterator[Self]:
+        janitor = DockerJanitor(scope, settings.cgroup_root)
+        async with janitor.docker:
+            try:
+                async with engine_call("answer"):
+                    info = await janitor.docker.system.info()
+            except UnavailableError as error:
+                raise SetupError(f"{error}; {NO_ENGINE_ADVICE}") from None
+            # Counters that an earlier run left must be found now, or the first job would be billed for them.
+            janitor.cgroups.locate()
+            yield cls(settings, scope, janitor, info)
+
+    async def sandbox(self, name: str, assign: wire.Assign, limits: wire.Welcome) -> Container:
+        docker = self.janitor.docker
+        image = await fetch_image(docker, assign.spec.image, self._settings.pull)
+        config = container_config(self._settings, assign.spec, image, self._host_cpus)
+        config["HostConfig"]["CgroupParent"] = self.janitor.cgroups.parent(assign.slot, systemd=self._systemd)
+        config["Labels"] = {
+            SCOPE_LABEL: self._scope,
+            "fairshare.agent": self._settings.agent_name,
+            "fairshare.tenant": assign.tenant,
+            "fairshare.job": assign.job,
+            "fairshare.attempt": str(assign.attempt),
+        }
+        return Container(
+            docker, self._accounting, name, config, image.digest, assign.payload, limits.max_result_bytes
+        )

@@ -1,0 +1,1 @@
+"""Runs each attempt as a plain process group, for development. It isolates nothing."""

@@ -1,0 +1,35 @@
+"""Finds and removes the process runtime's sandboxes: a folder each, which names its process group."""
+
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+from signal import SIGKILL
+
+import psutil
+
+_LEADER_FILE = "leader"
+
+
+def record_leader(folder: Path, pid: int) -> None:
+    (folder / _LEADER_FILE).write_text(f"{pid} {psutil.Process(pid).create_time()}")
+
+
+class ProcessJanitor:
+    def __init__(self, home: Path) -> None:
+        self.arguments: list[str] = []
+        self._home = home
+
+    async def names(self) -> list[str]:
+        return [folder.name for folder in self._home.glob("*")]
+
+    async def remove(self, name: str) -> None:
+        with suppress(OSError, ValueError, psutil.Error):
+            pid, created_at = (self._home / name / _LEADER_FILE).read_text().split()
+            # The start time tells the job from a later process with its number.
+            if abs(psutil.Process(int(pid)).create_time() - float(created_at)) < 2:
+                os.killpg(int(pid), SIGKILL)
+        shutil.rmtree(self._home / name, ignore_errors=True)
+
+    async def close(self) -> None:
+        """Nothing outlives a sandbox's folder."""

@@ -1,0 +1,119 @@
+"""Writes the agent's messages, and keeps each Finished until it is answered.
+
+Anything written while no stream is open is dropped with its queue; `resume` says it again.
+"""
+
+from collections.abc import Iterable
+
+from fairshare.protocol import worker_pb2 as wire
+from fairshare.protocol.frames import FrameQueue
+from fairshare_agent.attempt import Attempt, Phase
+from fairshare_agent.clock import now
+from fairshare_agent.logs import Piece
+from fairshare_agent.runtime import Exit
+
+_MAX_ERROR_CHARACTERS = 1_000
+
+
+class Reporter:
+    def __init__(self) -> None:
+        self.frames = FrameQueue(wire.AgentFrame)
+        self.unanswered: dict[tuple[str, int], Attempt] = {}
+        self.leaving = False
+
+    def resume(self, attempts: Iterable[Attempt]) -> None:
+        """Begin a new stream with all that the last one may have lost."""
+        self.frames = FrameQueue(wire.AgentFrame)
+        for attempt in attempts:
+            pieces = [piece for _, piece in attempt.unstored_logs]
+            attempt.unstored_logs = []
+            attempt.progress_changed = bool(attempt.progress)
+            self.logs(attempt, pieces)
+            self.repeat(attempt, now())
+        if self.leaving:
+            self.leave()
+
+    def ready(self, slot: int) -> None:
+        if not self.leaving:
+            self.frames.open().ready.append(slot)
+
+    def leave(self) -> None:
+        self.leaving = True
+        self.frames.open().leaving = True
+
+    def decline(self, assign: wire.Assign) -> None:
+        self.frames.open().declined.add(slot=assign.slot, job=assign.job, attempt=assign.attempt)
+
+    def idle(self) -> None:
+        self.frames.open().heartbeats.add()
+
+    def logs(self, attempt: Attempt, pieces: list[Piece]) -> None:
+        for offset, data in pieces:
+            attempt.unstored_logs.append((attempt.seq, (offset, data)))
+            self.frames.open(len(data)).logs.add(
+                slot=attempt.slot, job=attempt.job, attempt=attempt.number, offset=offset, data=data
+            )
+
+    def started(self, attempt: Attempt) -> None:
+        attempt.seq = seq = attempt.seq + 1
+        attempt.sent_at[seq] = attempt.reported_at = now()
+        self.frames.open().started.add(
+            slot=attempt.slot,
+            job=attempt.job,
+            attempt=attempt.number,
+            seq=seq,
+            image_digest=attempt.image_digest,
+        )
+
+    def finished(self, attempt: Attempt, outcome: wire.Outcome, ended: Exit) -> None:
+        attempt.phase = Phase.FINISHED
+        attempt.phase_seq = attempt.seq = attempt.seq + 1
+        attempt.reported_at = now()
+        error = ended.error and _storable(ended.error)
+        frame = self.frames.open(len(ended.result) + len(attempt.progress) + 4 * len(error))
+        attempt.finished = message = frame.finished.add(
+            slot=attempt.slot,
+            job=attempt.job,
+            attempt=attempt.number,
+            seq=attempt.seq,
+            outcome=outcome,
+            cpu_ms=attempt.cpu_ms,
+            cpu_sampled=ended.cpu_sampled,
+            peak_memory_bytes=ended.peak_memory_bytes,
+            exit_code=ended.exit_code,
+            progress=attempt.progress,
+        )
+        if outcome == wire.OUTCOME_COMPLETED:
+            message.result = ended.result
+        else:
+            message.error = error
+            message.permanent = ended.permanent and outcome == wire.OUTCOME_FAILED
+        self.unanswered[attempt.job, attempt.number] = attempt
+
+    def repeat(self, attempt: Attempt, at: float) -> None:
+        """Send the report that the attempt's phase calls for."""
+        if attempt.phase is Phase.STARTING:
+            self.started(attempt)
+        elif attempt.phase is Phase.FINISHED:
+            attempt.reported_at = at
+            self.frames.open(attempt.finished.ByteSize()).finished.append(attempt.finished)
+        else:
+            self._heartbeat(attempt, at)
+
+    def _heartbeat(self, attempt: Attempt, at: float) -> None:
+        attempt.seq = seq = attempt.seq + 1
+        attempt.sent_at[seq] = attempt.reported_at = at
+        progress = attempt.progress if attempt.progress_changed else b""
+        attempt.progress_changed = False
+        self.frames.open(len(progress)).heartbeats.add(
+            slot=attempt.slot,
+            job=attempt.job,
+            attempt=attempt.number,
+            seq=seq,
+            cpu_ms=attempt.cpu_ms,
+            progress=progress,
+        )
+
+
+def _storable(error: str) -> str:
+    return error[:_MAX_ERROR_CHARACTERS].replace("\0", "").encode(errors="replace").decode()

@@ -1,0 +1,1 @@
+"""What the Docker and process runtimes share. A sandbox is a container or a process group."""

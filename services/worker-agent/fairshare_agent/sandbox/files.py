@@ -1,0 +1,51 @@
+"""The files of the container contract, and the checks on those that a job writes."""
+
+import codecs
+from dataclasses import dataclass
+from pathlib import PurePath
+
+import msgspec
+
+from fairshare.errors import InvalidError
+from fairshare.json_limits import check_nesting
+
+PAYLOAD = "payload.json"
+OUTPUT_FOLDER = "out"
+RESULT = "result.json"
+PROGRESS = "progress.json"
+
+
+@dataclass(frozen=True, slots=True)
+class Outputs:
+    """What a job has written: empty for a missing file, and None for one that is not a regular file."""
+
+    result: bytes | None = b""
+    progress: bytes | None = b""
+
+
+def file_variables(folder: PurePath) -> dict[str, str]:
+    return {
+        "FAIRSHARE_PAYLOAD": str(folder / PAYLOAD),
+        "FAIRSHARE_RESULT": str(folder / OUTPUT_FOLDER / RESULT),
+        "FAIRSHARE_PROGRESS": str(folder / OUTPUT_FOLDER / PROGRESS),
+    }
+
+
+def checked_json(raw: bytes | None, max_bytes: int, max_nesting: int) -> bytes:
+    """The document as it was written, less a byte order mark and the space around it."""
+    if raw is None:
+        raise InvalidError("it is not a regular file; links are not followed")
+    if len(raw) > max_bytes:
+        raise InvalidError(f"it is too large; the limit is {max_bytes:,} bytes")
+    raw = raw.removeprefix(codecs.BOM_UTF8).strip()
+    if not raw:
+        return b""
+    check_nesting(raw, max_nesting)
+    try:
+        raw.decode()
+        msgspec.json.decode(raw, type=msgspec.Raw)
+    except UnicodeDecodeError as error:
+        raise InvalidError(f"it is not UTF-8 (byte {error.start})") from None
+    except msgspec.DecodeError as error:
+        raise InvalidError(f"it is not one JSON value: {error}") from None
+    return raw

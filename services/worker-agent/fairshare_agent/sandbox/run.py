@@ -1,0 +1,121 @@
+"""Follows one sandbox from its start to its exit: output, progress, usage and signals."""
+
+import asyncio
+from contextlib import suppress
+from signal import SIGKILL, SIGTERM
+
+from fairshare.errors import InvalidError, UnavailableError
+from fairshare.protocol import worker_pb2 as wire
+from fairshare_agent.attempt import Attempt
+from fairshare_agent.clock import now
+from fairshare_agent.logs import FLUSH_SECONDS, LogBuffer
+from fairshare_agent.runtime import Exit
+from fairshare_agent.sandbox.files import Outputs, checked_json
+from fairshare_agent.sandbox.interface import Sandbox
+from fairshare_agent.settings import AgentSettings
+from fairshare_agent.tasks import race
+
+_LAST_OUTPUT_SECONDS = 5.0
+_KILL_RETRY_SECONDS = 1.0
+_MIN_READ_COST_BYTES = 1_024
+_MIN_PAUSE_SECONDS = 0.01
+
+
+class Run:
+    def __init__(self, settings: AgentSettings, attempt: Attempt, sandbox: Sandbox) -> None:
+        self._settings = settings
+        self._attempt = attempt
+        self._sandbox = sandbox
+        self._logs = LogBuffer(attempt.limits.max_log_bytes)
+        self._flush_timer: asyncio.TimerHandle | None = None
+        self._ended = Exit()
+
+    async def to_exit(self, env: dict[str, str]) -> Exit:
+        attempt, ended = self._attempt, self._ended
+        await self._sandbox.start(env)
+        reading = asyncio.create_task(self._read_logs())
+        try:
+            ended.exit_code = await race(self._sandbox.wait(), self._signal(), self._poll())
+            await asyncio.wait([reading], timeout=_LAST_OUTPUT_SECONDS)
+            await self._judge()
+        except UnavailableError as error:
+            ended.outcome, ended.error = wire.OUTCOME_LOST, str(error)
+        finally:
+            reading.cancel()
+            self._flush(final=True)
+        usage = self._sandbox.usage()
+        attempt.cpu_ms = max(attempt.cpu_ms, usage.cpu_ms)
+        ended.cpu_sampled, ended.peak_memory_bytes = usage.sampled, usage.peak_memory_bytes
+        return ended
+
+    async def _judge(self) -> None:
+        ended, limits = self._ended, self._attempt.limits
+        if await self._sandbox.out_of_memory():
+            ended.outcome = wire.OUTCOME_OUT_OF_MEMORY
+            ended.error = f"out of memory; the limit is {self._attempt.assign.spec.memory_bytes:,} bytes"
+            return
+        try:
+            outputs = await self._sandbox.outputs(running=False)
+            self._take_progress(outputs)
+            if ended.exit_code == 0:
+                ended.result = checked_json(outputs.result, limits.max_result_bytes, limits.max_nesting)
+            elif ended.outcome is None and self._attempt.stop_outcome is None:
+                ended.error = f"exited with code {ended.exit_code}"
+        except InvalidError as error:
+            self._refuse_result(error)
+
+    def _refuse_result(self, error: InvalidError) -> None:
+        self._ended.outcome, self._ended.permanent = wire.OUTCOME_FAILED, True
+        self._ended.error = f"the result was refused: {error}"
+
+    def _take_progress(self, outputs: Outputs) -> None:
+        """Bad progress is skipped, because the file may be half written."""
+        limits = self._attempt.limits
+        with suppress(InvalidError):
+            progress = checked_json(outputs.progress, limits.max_progress_bytes, limits.max_nesting)
+            self._attempt.set_progress(progress)
+
+    async def _poll(self) -> int:
+        while True:
+            await asyncio.sleep(self._settings.poll_seconds)
+            self._attempt.cpu_ms = max(self._attempt.cpu_ms, self._sandbox.usage().cpu_ms)
+            try:
+                with suppress(UnavailableError):
+                    self._take_progress(await self._sandbox.outputs(running=True))
+            except InvalidError as error:
+                self._refuse_result(error)
+                self._attempt.stop(wire.OUTCOME_FAILED, 0)
+
+    async def _signal(self) -> int:
+        await self._attempt.terminating.wait()
+        if not self._attempt.killing.is_set():
+            await race(self._terminate(), self._attempt.killing.wait())
+        while True:
+            with suppress(UnavailableError):
+                await self._sandbox.signal(SIGKILL)
+            await asyncio.sleep(_KILL_RETRY_SECONDS)
+
+    async def _terminate(self) -> bool:
+        with suppress(UnavailableError):
+            await self._sandbox.signal(SIGTERM)
+        return await self._attempt.killing.wait()
+
+    async def _read_logs(self) -> None:
+        """Reading at a bounded rate makes a flood slow the job alone."""
+        loop = asyncio.get_running_loop()
+        paid_until = now()
+        while data := await self._sandbox.read_log():
+            self._logs.write(data)
+            if self._flush_timer is None:
+                self._flush_timer = loop.call_later(FLUSH_SECONDS, self._flush)
+            cost_seconds = max(len(data), _MIN_READ_COST_BYTES) / self._settings.log_bytes_per_second
+            at = now()
+            paid_until = max(paid_until, at - _MIN_PAUSE_SECONDS) + cost_seconds
+            if paid_until - at >= _MIN_PAUSE_SECONDS:
+                await asyncio.sleep(paid_until - at)
+
+    def _flush(self, *, final: bool = False) -> None:
+        if self._flush_timer is not None:
+            self._flush_timer.cancel()
+            self._flush_timer = None
+        self._attempt.send_logs(self._attempt, self._logs.flush(final=final))

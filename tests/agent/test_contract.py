@@ -1,0 +1,202 @@
+"""The container contract, which both runtimes keep. The tests share one agent for each runtime."""
+
+import json
+
+import pytest
+import pytest_asyncio
+from aiohttp import web
+from aiohttp.test_utils import TestServer as HttpServer
+
+from fairshare.config.policy import MIB
+from fairshare.dev.images import burn_command
+from fairshare.protocol import worker_pb2 as wire
+from tests.agent.harness import RUNTIMES, AgentProcess, Dispatcher
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.asyncio(loop_scope="module")
+
+ECHO = 'cat "$FAIRSHARE_PAYLOAD" > "$FAIRSHARE_RESULT"'
+
+
+@pytest.fixture(scope="module", params=RUNTIMES)
+def runtime(request):
+    return request.param, request.getfixturevalue("job_image") if request.param == "docker" else "none"
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def dispatcher(runtime, certs, tmp_path_factory):
+    name, image = runtime
+    secrets = {"SHARED_SECRET": "s3cret-shared", "OTHER_SECRET": "s3cret-other"}
+    async with (
+        Dispatcher(certs, image) as dispatcher,
+        AgentProcess(dispatcher, tmp_path_factory.mktemp("agent"), secrets, runtime=name) as agent,
+    ):
+        yield dispatcher
+    assert "s3cret" not in agent.output
+    assert agent.process.returncode == 0
+
+
+async def test_payload_and_result_keep_every_digit_and_character(dispatcher):
+    payload = '[9007199254740993, 18446744073709551617, 1, 1.10, 1e999, "x\\u0000y", "é😀"]'.encode()
+    _, end = await dispatcher.run(ECHO, payload=payload)
+    assert (end.outcome, end.exit_code, end.result, end.error) == (wire.OUTCOME_COMPLETED, 0, payload, "")
+
+
+async def test_the_largest_payloads_pass_side_by_side(dispatcher):
+    payload = json.dumps("x" * (256 * 1024 - 2)).encode()
+    jobs = [await dispatcher.assign(ECHO, payload=payload) for _ in range(2)]
+    assert [(await job.end()).result for job in jobs] == [payload, payload]
+
+
+async def test_a_job_gets_its_variables_and_no_others_of_the_agent(dispatcher):
+    spec = {"env": {"A": "b c", "FAIRSHARE_TENANT": "forged"}, "secret_env": ["SHARED_SECRET"]}
+    job, _ = await dispatcher.run('touch ./a "$TMPDIR/b" "$HOME/c" && env', spec, traceparent="00-ab-cd-01")
+    env = dict(line.split("=", 1) for line in job.output.decode().splitlines())
+    assert {
+        "A": "b c",
+        "SHARED_SECRET": "s3cret-shared",
+        "TRACEPARENT": "00-ab-cd-01",
+        "FAIRSHARE_JOB_ID": job.assign.job,
+        "FAIRSHARE_TENANT": "acme",
+        "FAIRSHARE_ATTEMPT": "7",
+    }.items() <= env.items()
+    assert not {"OTHER_SECRET", "FAIRSHARE_AGENT_KEY"} & env.keys()
+
+
+async def test_a_missing_secret_fails_before_the_start(dispatcher):
+    job, end = await dispatcher.run("true", {"secret_env": ["ABSENT"]})
+    assert (end.outcome, job.started) == (wire.OUTCOME_FAILED, [])
+    assert "ABSENT" in end.error
+
+
+async def test_a_failure_has_its_code_its_output_and_no_result(dispatcher):
+    job, end = await dispatcher.run('echo 1 > "$FAIRSHARE_RESULT"; echo oops >&2; exit 3')
+    assert (end.outcome, end.exit_code, end.result, end.permanent) == (wire.OUTCOME_FAILED, 3, b"", False)
+    assert job.output == b"oops\n"
+
+
+async def test_a_missing_program_is_named(dispatcher):
+    job, end = await dispatcher.run("", {"command": ["no-such-program"]})
+    assert end.outcome == wire.OUTCOME_FAILED
+    assert "no-such-program" in end.error + job.output.decode()
+
+
+@pytest.mark.parametrize(
+    ("script", "cause"),
+    [
+        ('ln -s "$FAIRSHARE_PAYLOAD" "$FAIRSHARE_RESULT"', "not a regular file"),
+        ('mkfifo "$FAIRSHARE_RESULT"', "not a regular file"),
+        ('mkdir "$FAIRSHARE_RESULT"', "not a regular file"),
+        ('echo "{oops" > "$FAIRSHARE_RESULT"', "not one JSON value"),
+        ('yes 1 | head -c 300000 > "$FAIRSHARE_RESULT"', "too large"),
+        (f'yes 1 | head -c {5 * MIB} > "$FAIRSHARE_RESULT"', "too large"),
+    ],
+)
+async def test_a_bad_result_fails_for_good(dispatcher, script, cause):
+    _, end = await dispatcher.run(script)
+    assert (end.outcome, end.permanent, end.result) == (wire.OUTCOME_FAILED, True, b"")
+    assert cause in end.error
+
+
+@pytest.mark.parametrize("seconds", [0.3, 3])
+async def test_cpu_is_measured_within_50_ms(dispatcher, seconds):
+    _, end = await dispatcher.run("", {"command": burn_command(seconds)})
+    assert (end.outcome, end.cpu_sampled) == (wire.OUTCOME_COMPLETED, False)
+    assert end.cpu_ms == pytest.approx(seconds * 1000, abs=50)
+
+
+async def test_a_killed_job_is_billed_for_its_children(dispatcher):
+    job = await dispatcher.assign("(while :; do :; done) & wait")
+    await eventually(lambda: job.heartbeats and job.heartbeats[-1].cpu_ms >= 200)
+    dispatcher.cancel(job, 0)
+    assert (await job.end()).cpu_ms >= job.heartbeats[-1].cpu_ms
+
+
+async def test_output_arrives_byte_for_byte(dispatcher):
+    script = r"""printf '\303'; sleep 0.3; printf '\251\377\000'
+        i=0; while [ $i -lt 1000 ]; do printf '\r%d' $i; i=$((i + 1)); done"""
+    job, _ = await dispatcher.run(script)
+    assert job.output == b"\xc3\xa9\xff\0" + b"".join(b"\r%d" % number for number in range(1000))
+
+
+@pytest.mark.parametrize("megabytes", [10, pytest.param(300, marks=pytest.mark.soak)])
+async def test_a_flood_keeps_its_head_and_tail(dispatcher, megabytes):
+    total = megabytes * MIB + 8
+    job, end = await dispatcher.run(f"printf head; head -c {megabytes * MIB} /dev/zero; printf tail")
+    tail = b"".join(data for offset, data in job.pieces.items() if offset + len(data) > total - 2 * MIB)
+    assert end.outcome == wire.OUTCOME_COMPLETED
+    assert job.output.startswith(b"head" + bytes(2 * MIB))
+    assert tail.endswith(bytes(2 * MIB - 4) + b"tail")
+    assert len(job.output) < 8 * MIB
+
+
+@pytest.mark.soak
+@pytest.mark.timeout(420)
+async def test_a_long_silence_loses_no_output(dispatcher):
+    job = await dispatcher.assign("echo one; sleep 330; echo two", timeout_ms=400_000)
+    await eventually(lambda: job.finished, timeout_seconds=400)
+    assert (job.finished[0].outcome, job.output) == (wire.OUTCOME_COMPLETED, b"one\ntwo\n")
+
+
+async def test_progress_is_reported_live_and_at_the_end(dispatcher):
+    job = await dispatcher.assign("""P=$FAIRSHARE_PROGRESS
+        trap 'echo 2 > "$P"; exit 1' TERM
+        echo '{"page": 1}' > "$P.new"; mv "$P.new" "$P"; sleep 100 & wait""")
+    await eventually(lambda: any(beat.progress == b'{"page": 1}' for beat in job.heartbeats))
+    dispatcher.cancel(job, 30_000)
+    end = await job.end()
+    assert (end.outcome, end.exit_code, end.progress) == (wire.OUTCOME_STOPPED, 1, b"2")
+
+
+async def test_bad_progress_does_not_fail_the_job(dispatcher):
+    _, end = await dispatcher.run('echo "{half" > "$FAIRSHARE_PROGRESS"')
+    assert (end.outcome, end.progress) == (wire.OUTCOME_COMPLETED, b"")
+
+
+async def test_a_job_that_ignores_sigterm_is_killed_after_the_first_grace(dispatcher):
+    job = await dispatcher.assign("trap '' TERM; echo up; sleep 100")
+    await job.printed(b"up")
+    dispatcher.cancel(job, 300)
+    dispatcher.cancel(job, 100_000)
+    end = await job.end()
+    assert (end.outcome, end.exit_code) == (wire.OUTCOME_STOPPED, 137)
+
+
+async def test_a_timeout_stops_the_job(dispatcher):
+    _, end = await dispatcher.run("sleep 100", timeout_ms=300)
+    assert (end.outcome, end.exit_code) == (wire.OUTCOME_TIMED_OUT, 143)
+
+
+async def test_a_background_child_does_not_hold_the_slot(dispatcher):
+    _, end = await dispatcher.run("sleep 100 & exit 0")
+    assert end.outcome == wire.OUTCOME_COMPLETED
+
+
+@pytest.mark.parametrize(
+    ("status", "reply", "cause"),
+    [
+        (200, '{"env": {"TOKEN": "s3cret-fresh"}}', ""),
+        (500, "s3cret", "status 500"),
+        (307, "", "status 307"),
+        (200, '{"env": {"A=B": "s3cret"}}', "is not"),
+        (200, " " * MIB, "is over"),
+    ],
+    ids=["good", "error", "redirect", "bad-name", "huge"],
+)
+async def test_the_prepare_call_adds_variables(dispatcher, status, reply, cause):
+    calls = []
+
+    async def prepare(request):
+        calls.append((request.headers["webhook-signature"], await request.read()))
+        return web.Response(status=status, text=reply, headers={"Location": "/prepare"})
+
+    app = web.Application()
+    app.router.add_post("/prepare", prepare)
+    async with HttpServer(app) as server:
+        url = str(server.make_url("/prepare"))
+        call = wire.Prepare(url=url, headers={"webhook-signature": "v1,abc"}, body=b'{"id": 1}')
+        job, end = await dispatcher.run('echo "$TOKEN"', prepare=call)
+    assert calls == [("v1,abc", b'{"id": 1}')]
+    assert job.output == (b"" if cause else b"s3cret-fresh\n")
+    assert cause in end.error
+    assert "s3cret" not in end.error
