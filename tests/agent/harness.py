@@ -1,12 +1,14 @@
 """A scripted dispatcher on a real gRPC server, and real agent processes to connect to it."""
 
 import asyncio
+import json
 import os
 import signal
 import sys
 import uuid
 from dataclasses import dataclass, field
 
+import aiodocker
 import grpc
 import pytest
 
@@ -221,3 +223,11 @@ class AgentProcess:
     @property
     def homes(self):
         return list(self.folder.glob("fairshare-agent-*"))
+
+
+async def container_of(job):
+    """What Docker says of the job's container, or None."""
+    async with aiodocker.Docker() as docker:
+        labels = json.dumps({"label": [f"fairshare.job={job.assign.job}"]})
+        found = await docker.containers.list(all=True, filters=labels)
+        return await found[0].show() if found else None
