@@ -39,8 +39,8 @@ class Replica:
 
 
 @asynccontextmanager
-async def running_replica(database_url, **overrides):
-    settings = ApiSettings(database_url=database_url, admin_token=ADMIN_TOKEN, **overrides)
+async def running_replica(database_url, relay=False, **overrides):
+    settings = ApiSettings(database_url=database_url, admin_token=ADMIN_TOKEN, relay=relay, **overrides)
     started, stopping = asyncio.Future(), asyncio.Event()
 
     async def serve():

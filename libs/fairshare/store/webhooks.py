@@ -4,8 +4,8 @@ Call the functions that write inside a transaction.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import datetime
-from typing import NamedTuple
 
 import msgspec
 
@@ -21,7 +21,8 @@ _COLUMNS = "id, url, ARRAY(SELECT jsonb_array_elements_text(event_types)), creat
 _DELETE = "UPDATE webhooks SET deleted_at = now(), due_at = NULL, holder = NULL, url = '', secret = ''"
 
 
-class Webhook(NamedTuple):
+@dataclass(frozen=True)
+class Webhook:
     id: str
     url: str
     event_types: list[str]
@@ -29,7 +30,8 @@ class Webhook(NamedTuple):
     created_at: datetime
 
 
-class Failure(NamedTuple):
+@dataclass(frozen=True)
+class Failure:
     event_id: int
     event_type: str
     subject_id: str

@@ -23,6 +23,7 @@ class Allowance:
         self._burst = max(1, settings.api_requests_per_second * _BURST_SECONDS)
         self._tokens = self._burst
         self._counted_at = time.monotonic()
+        self.streams = 0
         self._requests = 0
         self._body_bytes = 0
         self._connections = asyncio.Semaphore(settings.api_database_connections // 3)

@@ -5,12 +5,17 @@ from importlib.metadata import version
 from fastapi import FastAPI
 
 from fairshare_api import openapi, problems
+from fairshare_api.events import logs, streams, webhooks
 from fairshare_api.gate import Gate
 from fairshare_api.routes import health
 from fairshare_api.state import ApiState
 
 ROUTERS = [
     health.router,
+    logs.router,
+    streams.router,
+    webhooks.router,
+    webhooks.admin_router,
 ]
 
 

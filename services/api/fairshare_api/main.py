@@ -62,6 +62,7 @@ async def serve_http(state: ApiState, listener: socket.socket) -> None:
 
     async def stop_when_asked() -> None:
         await state.stopping.wait()
+        state.events.close()
         await asyncio.sleep(state.settings.api_shutdown_delay_seconds)
         server.should_exit = True
 

@@ -5,10 +5,10 @@ from typing import Annotated
 from pydantic import ByteSize, Field, SecretStr
 
 from fairshare.config.policy import KIB, MIB
-from fairshare.service import ServiceSettings
+from fairshare_api.events.settings import RelaySettings
 
 
-class ApiSettings(ServiceSettings):
+class ApiSettings(RelaySettings):
     database_url: str
     admin_token: Annotated[SecretStr, Field(min_length=16)]
     api_listen: str = "127.0.0.1:8080"

@@ -13,6 +13,7 @@ from fairshare.store.notifications import Channel, Wake, listen
 from fairshare.store.policy import Catalog, load_catalog
 from fairshare_api.allowances import Allowances
 from fairshare_api.directory import Directory
+from fairshare_api.events.hub import EventHub
 from fairshare_api.settings import ApiSettings
 
 
@@ -27,6 +28,7 @@ class ApiState:
         self.admin_token_hash = hash_key(settings.admin_token.get_secret_value().strip().encode())
         self.directory = Directory(database, catalog)
         self.allowances = Allowances(settings, database)
+        self.events = EventHub(database, settings)
 
 
 @asynccontextmanager
@@ -36,8 +38,11 @@ async def open_state(settings: ApiSettings, stopping: asyncio.Event) -> AsyncIte
     async with Database.open(settings.database_url, max_connections=connections) as database:
         async with database.connection() as connection:
             state = ApiState(settings, database, await load_catalog(connection), stopping)
-        wakes: dict[Channel, Wake] = {Channel.SETTINGS: state.directory.forget}
-        loops = [listen(database, wakes), state.directory.keep_fresh()]
+        wakes: dict[Channel, Wake] = {
+            Channel.SETTINGS: state.directory.forget,
+            Channel.EVENTS: state.events.wake,
+        }
+        loops = [listen(database, wakes), state.directory.keep_fresh(), state.events.run()]
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(loop) for loop in loops]
             yield state
