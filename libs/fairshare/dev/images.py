@@ -53,11 +53,11 @@ def docker_problem() -> str | None:
 
 
 @contextlib.contextmanager
-def job_image() -> Iterator[str]:
+def job_image(*more_tools: str) -> Iterator[str]:
     """The name of an image that exists until the block ends. In it, `burn 0.3` uses 0.3 s of CPU."""
     name = f"fairshare-job:{secrets.token_hex(6)}"
     try:
-        run_blocking(_import(name, _root_filesystem()))
+        run_blocking(_import(name, _root_filesystem([*_TOOLS.split(), *more_tools])))
         yield name
     finally:
         with contextlib.suppress(SetupError):
@@ -92,12 +92,10 @@ async def _remove(name: str) -> None:
         await docker.images.delete(name, force=True)
 
 
-def _root_filesystem() -> bytes:
+def _root_filesystem(names: list[str]) -> bytes:
     if sys.platform != "linux":
         raise SetupError("the job image is made from this machine's own programs, which needs Linux")
-    tools = {
-        f"bin/{name}": path for name in _TOOLS.split() if (path := shutil.which(name, path="/bin:/usr/bin"))
-    }
+    tools = {f"bin/{name}": path for name in names if (path := shutil.which(name, path="/bin:/usr/bin"))}
     listing = subprocess.run(["ldd", *tools.values()], capture_output=True, text=True, check=False).stdout
     libraries = {path[1:]: path for path in re.findall(r"(/\S+) \(0x", listing)}
     files = {name: Path(source).read_bytes() for name, source in (tools | libraries).items()}
