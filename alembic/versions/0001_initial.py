@@ -264,10 +264,17 @@ def upgrade() -> None:
         sa.Column("created_at", sa.DateTime(timezone=True), server_default=sa.text("now()"), nullable=False),
         sa.Column("changed_at", sa.DateTime(timezone=True), server_default=sa.text("now()"), nullable=False),
         sa.Column("deleted_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("erased", sa.Boolean(), server_default=sa.text("false"), nullable=False),
         sa.PrimaryKeyConstraint("id", name=op.f("tenants_pkey")),
     )
     op.create_index(
         "tenants_name", "tenants", ["name"], unique=True, postgresql_where=sa.text("deleted_at IS NULL")
+    )
+    op.create_index(
+        "tenants_to_erase",
+        "tenants",
+        ["id"],
+        postgresql_where=sa.text("deleted_at IS NOT NULL AND NOT erased"),
     )
     op.create_table(
         "usage_totals",

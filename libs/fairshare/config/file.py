@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from fairshare.config.fields import Name, describe, nearest
 from fairshare.config.job_type import JobType
+from fairshare.config.payload_schema import compile_schema
 from fairshare.config.policy import PolicySettings
 from fairshare.config.tenant import TenantSettings
 from fairshare.errors import InvalidError
@@ -21,11 +22,13 @@ def require_known(kind: str, name: str, known: dict[str, Any]) -> None:
 
 
 def check_job_type(job_type: JobType, policy: PolicySettings) -> None:
-    """Refuse a type that names a size or tier which the policy lacks."""
+    """Refuse a type that names a size or tier which the policy lacks, or whose schema is invalid."""
     for size in filter(None, (job_type.size, job_type.max_size)):
         require_known("size", size, policy.sizes)
     for tier in job_type.tiers or ():
         require_known("tier", tier, policy.tiers)
+    if job_type.payload_schema:
+        compile_schema(job_type.payload_schema)
     order = list(policy.sizes)
     if job_type.size and job_type.max_size and order.index(job_type.size) > order.index(job_type.max_size):
         raise InvalidError(f"max_size {job_type.max_size!r} is smaller than size {job_type.size!r}")

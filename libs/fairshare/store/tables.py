@@ -93,6 +93,9 @@ Table(
     required("changed_at", Time, default="now()"),
     # An erased tenant's row stays, to name its billing totals.
     Column("deleted_at", Time),
+    # Whether the last of a deleted tenant's jobs is gone.
+    required("erased", Boolean, default="false"),
+    Index("tenants_to_erase", "id", postgresql_where=text("deleted_at IS NOT NULL AND NOT erased")),
     Index("tenants_name", "name", unique=True, postgresql_where=text("deleted_at IS NULL")),
 )
 

@@ -6,6 +6,7 @@ from datetime import datetime
 import asyncpg
 
 from fairshare.config.tenant import TenantSettings
+from fairshare.errors import NotFoundError
 from fairshare.store.database import Connection
 from fairshare.store.policy import PLAN_COLUMNS, plan_of
 
@@ -30,6 +31,16 @@ async def find_tenants(connection: Connection, names: list[str]) -> dict[str, Te
         f"SELECT {TENANT_COLUMNS} FROM tenants t WHERE name = ANY($1) AND deleted_at IS NULL", names
     )
     return {row["name"]: tenant_of(row) for row in rows}
+
+
+def no_such_tenant(name: str) -> NotFoundError:
+    return NotFoundError(f"no tenant {name!r}")
+
+
+async def require_tenant(connection: Connection, name: str) -> Tenant:
+    if tenant := (await find_tenants(connection, [name])).get(name):
+        return tenant
+    raise no_such_tenant(name)
 
 
 async def list_tenants(connection: Connection, after_name: str, limit: int) -> list[Tenant]:

@@ -12,6 +12,8 @@ from fairshare_api.settings import ApiSettings
 
 _BURST_SECONDS = 10
 _LARGEST_BODIES_AT_ONCE = 4
+_BYTES_PER_REQUEST = 16 * 1_024
+"""This much of a body counts against the rate as one more request."""
 
 
 class Allowance:
@@ -44,6 +46,7 @@ class Allowance:
         if self._body_bytes + body_bytes > limit:
             raise _slow_down(f"more than {limit} bytes of requests at once")
         self._body_bytes += body_bytes
+        self._tokens -= body_bytes // _BYTES_PER_REQUEST
 
     def leave(self, body_bytes: int) -> None:
         self._requests -= 1

@@ -7,11 +7,18 @@ from fastapi import FastAPI
 from fairshare_api import openapi, problems
 from fairshare_api.events import logs, streams, webhooks
 from fairshare_api.gate import Gate
-from fairshare_api.routes import health
+from fairshare_api.routes import bulk, health, job_types, jobs, keys, submit, tenants, workers
 from fairshare_api.state import ApiState
 
 ROUTERS = [
     health.router,
+    submit.router,
+    bulk.router,
+    jobs.router,
+    tenants.router,
+    keys.router,
+    job_types.router,
+    workers.router,
     logs.router,
     streams.router,
     webhooks.router,
@@ -34,4 +41,4 @@ def create_app(state: ApiState) -> Gate:
     for router in ROUTERS:
         app.include_router(router)
     openapi.complete(app)
-    return Gate(app, state, {})
+    return Gate(app, state, submit.SHORTCUTS)

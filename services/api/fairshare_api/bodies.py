@@ -13,13 +13,16 @@ Body = TypeVar("Body")
 _encode = msgspec.json.Encoder().encode
 
 
-def decode_body(decoder: msgspec.json.Decoder[Body], body: bytes, max_nesting: int) -> Body:
+def decode_body(decoder: msgspec.json.Decoder[Body], body: bytes) -> Body:
     try:
         # The decoder does not look inside the strings of a `Raw` value.
-        body.isascii() or body.decode()
+        if not body.isascii():
+            body.decode()
         return decoder.decode(body)
     except msgspec.ValidationError as error:
         raise InvalidError(str(error)) from None
+    except RecursionError:
+        raise InvalidError("the body's JSON is nested too deeply") from None
     except UnicodeDecodeError:
         raise RefusedError(400, "malformed", "the body is not UTF-8") from None
     except msgspec.DecodeError as error:

@@ -13,7 +13,7 @@ from fairshare.errors import UnavailableError
 from fairshare.store.database import Database
 from fairshare.store.keys import Credential, find_credentials
 from fairshare.store.policy import Catalog, load_catalog
-from fairshare.store.tenants import Tenant, find_tenants
+from fairshare.store.tenants import Tenant, find_tenants, no_such_tenant
 from fairshare_api.batcher import Batcher
 
 
@@ -33,6 +33,14 @@ class Directory:
 
     async def tenant(self, name: str) -> Tenant | None:
         return self._tenants.get(name) or await self._find_tenant(name)
+
+    async def tenant_id(self, name: str | None) -> int | None:
+        """For an operator's optional filter by tenant."""
+        if name is None:
+            return None
+        if tenant := await self.tenant(name):
+            return tenant.id
+        raise no_such_tenant(name)
 
     async def fresh_catalog(self) -> Catalog:
         return await self._load_catalog(None)

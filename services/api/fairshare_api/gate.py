@@ -11,6 +11,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fairshare.config.policy import MIB
 from fairshare.errors import FairshareError
+from fairshare.json_limits import check_nesting
 from fairshare_api.allowances import Allowance
 from fairshare_api.auth import authenticate
 from fairshare_api.bodies import decode_body
@@ -73,7 +74,8 @@ class Gate:
     async def _forward(self, scope: Scope, body: bytes, receive: Receive, send: Send) -> None:
         if body:
             # FastAPI's parser lets through NaN, lone surrogates and any depth, which Postgres would not.
-            decode_body(_ANY_JSON, body, _MAX_SETTINGS_NESTING)
+            check_nesting(body, _MAX_SETTINGS_NESTING)
+            decode_body(_ANY_JSON, body)
             # Every body is JSON, whatever `curl -d` calls it.
             others = [header for header in scope["headers"] if header[0] != b"content-type"]
             scope["headers"] = [*others, (b"content-type", b"application/json")]

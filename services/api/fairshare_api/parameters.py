@@ -1,5 +1,6 @@
 """Parameter types that several routes share."""
 
+from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
 from pydantic import AfterValidator, Field
@@ -14,3 +15,16 @@ Id = Annotated[
 """A UUID. A malformed one in a path parameter whose name ends in `_id` is a 404."""
 
 PageSize = Annotated[int, Field(ge=1, le=1_000)]
+
+Time = Annotated[datetime, AfterValidator(lambda time: time if time.tzinfo else time.replace(tzinfo=UTC))]
+"""A date, or a date and time; in UTC unless it says otherwise."""
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+def epoch_ms(time: datetime) -> int:
+    return (time - _EPOCH) // timedelta(milliseconds=1)
+
+
+def from_epoch_ms(time_ms: int) -> datetime:
+    return _EPOCH + timedelta(milliseconds=time_ms)

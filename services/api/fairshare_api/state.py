@@ -7,14 +7,15 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
-from fairshare.store.database import Database
+from fairshare.store.database import Connection, Database
 from fairshare.store.keys import hash_key
 from fairshare.store.notifications import Channel, Wake, listen
-from fairshare.store.policy import Catalog, load_catalog
-from fairshare_api.allowances import Allowances
+from fairshare.store.policy import Catalog, load_catalog, lock_policy
+from fairshare_api.allowances import Allowance, Allowances
 from fairshare_api.directory import Directory
 from fairshare_api.events.hub import EventHub
 from fairshare_api.settings import ApiSettings
+from fairshare_api.submitter import Submitter
 
 
 class ApiState:
@@ -28,7 +29,21 @@ class ApiState:
         self.admin_token_hash = hash_key(settings.admin_token.get_secret_value().strip().encode())
         self.directory = Directory(database, catalog)
         self.allowances = Allowances(settings, database)
+        self.submitter = Submitter(database, self.directory)
         self.events = EventHub(database, settings)
+
+    @property
+    def heartbeat_seconds(self) -> float:
+        return self.directory.catalog.policy.scheduler.heartbeat_interval_seconds
+
+    @asynccontextmanager
+    async def changing(self, allowance: Allowance) -> AsyncIterator[Connection]:
+        """A transaction for a change of settings, which this replica's very next request will see."""
+        async with allowance.transaction() as connection:
+            await lock_policy(connection)
+            yield connection
+        self.directory.forget()
+        await self.directory.fresh_catalog()
 
 
 @asynccontextmanager

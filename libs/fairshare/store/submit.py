@@ -1,0 +1,216 @@
+"""Accepts many requests' jobs in one statement, without the scheduler lock.
+
+Each tenant's `admissions` row is locked, in order of id, so a queue limit holds across replicas.
+
+Ids are UUIDv7s whose first half is the statement's time, to the microsecond. A job's id and
+its `created_at` therefore agree whatever the API's own clock says, and a range of times is a range
+of ids. The second half is random for each request, and counts up through its jobs.
+"""
+
+import secrets
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import Enum, auto
+from typing import NamedTuple
+
+from fairshare.store.database import Connection, from_ms
+from fairshare.store.notifications import Channel
+
+
+class JobSpec(NamedTuple):
+    """A job that has been checked, with its type's defaults filled in."""
+
+    type: str
+    size: str
+    priority: int
+    run_at_ms: int | None
+    declared_ms: int | None
+    timeout_ms: int
+    max_attempts: int
+    labels: str | None
+    payload: bytes
+    retry_of: str | None
+
+
+@dataclass(slots=True)
+class Submission:
+    """One request: all of its jobs are accepted, or none."""
+
+    tenant_id: int
+    max_queued: int
+    jobs: list[JobSpec]
+    is_batch: bool = False
+    key: str | None = None
+    fingerprint: bytes | None = None
+    traceparent: str | None = None
+    # A UUID's variant bits, 10, as a signed integer, and 61 random bits, which leaves room to count.
+    serial: int = field(default_factory=lambda: secrets.randbits(61) - 2**63)
+
+
+@dataclass(slots=True)
+class Accepted:
+    created_at: datetime
+    batch_id: str | None
+    job_ids: list[str]
+
+
+@dataclass(slots=True)
+class Repeated:
+    """The key was used before, by a request with this fingerprint that made this job or batch."""
+
+    subject_id: str
+    fingerprint: bytes
+
+
+class Refusal(Enum):
+    QUEUE_FULL = auto()
+    TENANT_DELETED = auto()
+
+
+Verdict = Accepted | Repeated | Refusal
+
+
+def _unnest(first_parameter: int, kinds: str) -> str:
+    # Behind a subquery an array's length is hidden, so Postgres keeps one plan instead of planning each call.
+    arrays = (f"(SELECT ${n}::{kind}[])" for n, kind in enumerate(kinds.split(), first_parameter))
+    return f"unnest({', '.join(arrays)})"
+
+
+_NOW = "date_trunc('milliseconds', now())"
+_HEAD = "(SELECT head FROM clock)"
+
+_SUBMIT = f"""
+    WITH clock AS (
+        SELECT lpad(to_hex(((us / 1000) << 16) + (7 << 12) + us % 1000 * 4), 16, '0') AS head
+        FROM (SELECT (extract(epoch FROM now()) * 1000000)::bigint AS us) t
+    ),
+    requests AS (
+        SELECT *, ({_HEAD} || to_hex(serial))::uuid AS subject_id
+        FROM {_unnest(1, "bigint bigint int int bool text bytea")}
+            AS r (serial, tenant_id, max_queued, total, is_batch, key, fingerprint)
+    ),
+    locked AS (
+        SELECT tenant_id, submitted - (SELECT dequeued FROM accounts WHERE tenant_id = a.tenant_id) AS queued
+        FROM admissions a WHERE tenant_id = ANY((SELECT $2)::bigint[]) AND NOT closed
+        ORDER BY tenant_id FOR NO KEY UPDATE
+    ),
+    -- Smallest first, so that a request too large for the room left takes none of it from the others.
+    fitting AS (
+        SELECT * FROM (
+            SELECT *, sum(total) OVER (PARTITION BY tenant_id ORDER BY total, serial) AS added
+            FROM requests JOIN locked USING (tenant_id)
+        ) r WHERE queued + added <= max_queued
+    ),
+    claimed AS (
+        INSERT INTO idempotency_keys (tenant_id, key, fingerprint, subject_id)
+        SELECT tenant_id, key, fingerprint, subject_id FROM fitting WHERE key IS NOT NULL
+        ON CONFLICT DO NOTHING RETURNING subject_id
+    ),
+    admitted AS (SELECT * FROM fitting WHERE key IS NULL OR subject_id IN (SELECT subject_id FROM claimed)),
+    counted AS (
+        UPDATE admissions a
+        SET submitted = submitted + (SELECT sum(total) FROM admitted WHERE tenant_id = a.tenant_id)
+        WHERE tenant_id = ANY(ARRAY(SELECT tenant_id FROM admitted))
+    ),
+    batched AS (
+        INSERT INTO batches (id, tenant_id, created_at, total, unfinished)
+        SELECT subject_id, tenant_id, {_NOW}, total, total FROM admitted WHERE is_batch
+    ),
+    made AS (
+        INSERT INTO jobs (
+            id, batch_id, tenant_id, traceparent, created_at, run_at, ready_at,
+            type, size, priority, declared_ms, timeout_ms, max_attempts, labels, payload, retry_of
+        )
+        SELECT ({_HEAD} || to_hex(serial + number))::uuid,
+            CASE WHEN number > 0 THEN ({_HEAD} || to_hex(serial))::uuid END, tenant_id, traceparent,
+            {_NOW}, {from_ms("run_at_ms")}, greatest({_NOW}, {from_ms("run_at_ms")}),
+            type, size, priority, declared_ms, timeout_ms, max_attempts, labels::jsonb, payload,
+            retry_of::uuid
+        FROM {_unnest(8, "bigint int bigint text text text int bigint bigint bigint int text bytea text")}
+            AS j (
+                serial, number, tenant_id, traceparent, type, size, priority, run_at_ms, declared_ms,
+                timeout_ms, max_attempts, labels, payload, retry_of
+            )
+        WHERE serial = ANY(ARRAY(SELECT serial FROM admitted))
+        RETURNING id, tenant_id, type, size, -priority AS rank, enqueue_seq, created_at, ready_at, labels
+    ),
+    queued AS (
+        INSERT INTO queue (tenant_id, type, size, rank, enqueue_seq, job_id)
+        SELECT tenant_id, type, size, rank, enqueue_seq, id FROM made WHERE ready_at = created_at
+    ),
+    put_off AS (
+        INSERT INTO delayed (job_id, tenant_id, ready_at)
+        SELECT id, tenant_id, ready_at FROM made WHERE ready_at > created_at
+    ),
+    labelled AS (
+        INSERT INTO job_labels (label, job_id, tenant_id)
+        SELECT key || '=' || value, id, tenant_id FROM made, jsonb_each_text(labels) WHERE labels IS NOT NULL
+    ),
+    published AS (
+        INSERT INTO events (tenant_id, created_at, subject_id, attempt, type)
+        SELECT tenant_id, created_at, id, 0, 'job.queued' FROM made
+    ),
+    logged AS (
+        INSERT INTO changes (body)
+        SELECT json_build_object('lanes', json_agg(lane)) FROM (
+            SELECT json_build_array(tenant_id, type, size, min(rank), min(enqueue_seq)) AS lane
+            FROM made WHERE ready_at = created_at GROUP BY tenant_id, type, size
+        ) lanes HAVING count(*) > 0
+    )
+    SELECT {_NOW}, {_HEAD}, ARRAY(SELECT serial FROM admitted), ARRAY(SELECT tenant_id FROM locked),
+        ARRAY(SELECT tenant_id FROM fitting WHERE serial NOT IN (SELECT serial FROM admitted)),
+        pg_notify('{Channel.WORK}', ''), pg_notify('{Channel.EVENTS}', '')
+"""
+
+
+async def submit(connection: Connection, submissions: list[Submission]) -> list[Verdict | None]:
+    """Call it outside a transaction. None means undecided: submit that one again."""
+    requests = [
+        (s.serial, s.tenant_id, s.max_queued, len(s.jobs), s.is_batch, s.key, s.fingerprint)
+        for s in submissions
+    ]
+    jobs = [
+        (s.serial, number, s.tenant_id, s.traceparent, *job)
+        for s in submissions
+        for number, job in enumerate(s.jobs, int(s.is_batch))
+    ]
+    [(created_at, head, admitted, open_tenants, with_repeats, *_)] = await connection.fetch(
+        _SUBMIT, *zip(*requests, strict=True), *zip(*jobs, strict=True)
+    )
+    admitted = set(admitted)
+    keys = [(s.tenant_id, s.key) for s in submissions if s.key and s.serial not in admitted]
+    earlier = await find_keys(connection, keys) if keys else {}
+
+    def verdict(submission: Submission) -> Verdict | None:
+        if submission.serial in admitted:
+            return _accepted(submission, created_at, head)
+        if submission.tenant_id not in open_tenants:
+            return Refusal.TENANT_DELETED
+        if submission.key and (repeated := earlier.get((submission.tenant_id, submission.key))):
+            return repeated
+        # A repeat beside it was counted as new, so there may be room after all.
+        return None if submission.tenant_id in with_repeats else Refusal.QUEUE_FULL
+
+    return [verdict(submission) for submission in submissions]
+
+
+def _accepted(submission: Submission, created_at: datetime, head: str) -> Accepted:
+    start, first = f"{head[:8]}-{head[8:12]}-{head[12:]}-", submission.serial + 2**64
+    tails = (f"{first + number:x}" for number in range(len(submission.jobs) + submission.is_batch))
+    ids = [f"{start}{tail[:4]}-{tail[4:]}" for tail in tails]
+    return Accepted(created_at, ids[0], ids[1:]) if submission.is_batch else Accepted(created_at, None, ids)
+
+
+async def find_keys(connection: Connection, keys: list[tuple[int, str]]) -> dict[tuple[int, str], Repeated]:
+    """What each of these tenants' idempotency keys was first used for."""
+    rows = await connection.fetch(
+        """
+        SELECT k.* FROM unnest($1::bigint[], $2::text[]) AS r (tenant_id, key), LATERAL (
+            SELECT tenant_id, key, subject_id, fingerprint FROM idempotency_keys
+            WHERE tenant_id = r.tenant_id AND key = r.key LIMIT 1
+        ) k
+        """,
+        [tenant_id for tenant_id, _ in keys],
+        [key for _, key in keys],
+    )
+    return {(row[0], row[1]): Repeated(row[2], row[3]) for row in rows}

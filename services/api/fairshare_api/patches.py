@@ -1,0 +1,23 @@
+"""PATCH bodies, derived from the settings that they change."""
+
+from typing import Annotated, Any, TypeVar
+
+from pydantic import Field, create_model
+
+from fairshare.config.fields import Model
+
+Settings = TypeVar("Settings", bound=Model)
+
+
+def patch_of(model: type[Model]) -> type[Model]:
+    """The same fields under the same rules, but any may be left out."""
+    fields: dict[str, Any] = {}
+    for name, field in model.model_fields.items():
+        # A factory, since a plain default would show in the schema as if leaving a field out reset it.
+        optional = Field(default_factory=lambda: None, description=field.description)
+        fields[name] = Annotated[field.annotation, *field.metadata, optional]
+    return create_model(f"{model.__name__}Patch", __base__=Model, **fields)
+
+
+def patched(settings: Settings, patch: Model) -> Settings:
+    return settings.model_copy(update={name: getattr(patch, name) for name in patch.model_fields_set})

@@ -1,0 +1,131 @@
+"""Cancels or retries every job that the list's filters choose, a few seconds' worth in each call."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from functools import partial
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Query, Request
+
+from fairshare.core.lifecycle import FINAL_STATES, State
+from fairshare.errors import InvalidError
+from fairshare.store.job_search import UNSUCCESSFUL_STATES, JobFilter, find_job_ids, search_snapshot
+from fairshare.store.jobs import Job, read_jobs
+from fairshare.store.rounds.cancel import cancel_jobs
+from fairshare.store.submit import Accepted
+from fairshare_api.auth import ADMIN, CurrentTenant, Db
+from fairshare_api.job_filters import AdminFilters, Filters
+from fairshare_api.problems import RefusedError
+from fairshare_api.routes.submit import again
+from fairshare_api.state import Api
+
+_STEP_JOBS = 500
+_CALL_SECONDS = 2
+
+
+async def _refuse_a_body(request: Request) -> None:
+    # Filters sent there would be ignored, and the call would then act on every job.
+    if request.scope["fairshare.body"].strip() not in (b"", b"{}"):
+        raise InvalidError("this call takes no body; give its filters in the query, as for the list")
+
+
+router = APIRouter(prefix="/v1", tags=["jobs"], dependencies=[Depends(_refuse_a_body)])
+
+
+@dataclass
+class BulkResult:
+    """Unless `next_cursor` is null, call again with it as `cursor`."""
+
+    count: int
+    skipped: int
+    next_cursor: str | None
+
+
+Step = Callable[[list[str]], Awaitable[list[bool]]]
+"""Handles the first of these jobs, at least one, and says of each whether it acted."""
+
+
+@router.post("/jobs/cancel")
+async def cancel_many(filters: Annotated[Filters, Query()], tenant: CurrentTenant, db: Db) -> BulkResult:
+    """Cancel the chosen jobs that have not ended."""
+    return await _cancel(db, tenant.id, filters)
+
+
+@router.post("/admin/jobs/cancel", dependencies=[ADMIN])
+async def cancel_across_tenants(filters: Annotated[AdminFilters, Query()], api: Api, db: Db) -> BulkResult:
+    return await _cancel(db, await api.directory.tenant_id(filters.tenant), filters)
+
+
+@router.post("/jobs/retry")
+async def retry_many(
+    filters: Annotated[Filters, Query()], api: Api, tenant: CurrentTenant, db: Db
+) -> BulkResult:
+    """Retry the chosen jobs that have ended; without `state`, those that did not complete.
+
+    A job is retried in bulk only once, so a repeat of the call is safe.
+    """
+    return await _retry(api, db, tenant.id, filters)
+
+
+@router.post("/admin/jobs/retry", dependencies=[ADMIN])
+async def retry_across_tenants(filters: Annotated[AdminFilters, Query()], api: Api, db: Db) -> BulkResult:
+    return await _retry(api, db, await api.directory.tenant_id(filters.tenant), filters)
+
+
+async def _cancel(db: Db, tenant_id: int | None, filters: Filters) -> BulkResult:
+    async def step(ids: list[str]) -> list[bool]:
+        async with db.connection() as connection:
+            await cancel_jobs(connection, ids)
+        return [True] * len(ids)
+
+    states = frozenset(filters.state or State) - FINAL_STATES
+    return await _in_steps(db, replace(filters.of_tenant(tenant_id), states=states), filters.cursor, step)
+
+
+async def _retry(api: Api, db: Db, tenant_id: int | None, filters: Filters) -> BulkResult:
+    async def step(ids: list[str]) -> list[bool]:
+        async with db.connection() as connection:
+            jobs = await read_jobs(connection, tenant_id, ids)
+        outcomes = await asyncio.gather(*map(partial(_retry_once, api), jobs), return_exceptions=True)
+        for outcome in outcomes:
+            if isinstance(outcome, BaseException):
+                raise outcome
+        acted = {job.id for job, outcome in zip(jobs, outcomes, strict=True) if outcome}
+        return [job_id in acted for job_id in ids if not jobs or job_id >= jobs[-1].id]
+
+    states = frozenset(filters.state or UNSUCCESSFUL_STATES) & FINAL_STATES
+    return await _in_steps(db, replace(filters.of_tenant(tenant_id), states=states), filters.cursor, step)
+
+
+async def _retry_once(api: Api, job: Job) -> bool:
+    """False if it was retried before, or its tenant may no longer submit it."""
+    tenant = await api.directory.tenant(job.tenant)
+    # A deleted tenant's name can already be a new tenant's.
+    if tenant is None or tenant.created_at - job.created_at > timedelta(milliseconds=1):
+        return False
+    new = again(job, api.directory.catalog)
+    try:
+        spec = (await api.submitter.checker([new])).check(new, tenant.plan.tier, job.id)
+    except (InvalidError, RefusedError):
+        return False
+    submission = api.submitter.submission(tenant, [spec])
+    # No caller's own key can have a line break.
+    submission.key, submission.fingerprint = f"retry\n{job.id}", b""
+    return isinstance(await api.submitter.submit(submission), Accepted)
+
+
+async def _in_steps(db: Db, wanted: JobFilter, cursor: str | None, step: Step) -> BulkResult:
+    result, deadline = BulkResult(0, 0, cursor), time.monotonic() + _CALL_SECONDS
+    while time.monotonic() < deadline:
+        async with db.connection() as connection, search_snapshot(connection):
+            ids = await find_job_ids(connection, wanted, result.next_cursor, _STEP_JOBS)
+        acted = await step(ids) if ids else []
+        result.count += sum(acted)
+        result.skipped += len(acted) - sum(acted)
+        if len(acted) == len(ids) < _STEP_JOBS:
+            return replace(result, next_cursor=None)
+        result.next_cursor = ids[len(acted) - 1]
+    return result

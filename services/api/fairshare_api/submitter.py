@@ -1,0 +1,60 @@
+"""Checks submits and commits those that arrive together in one statement."""
+
+from collections.abc import Sequence
+
+from fairshare.errors import NotFoundError
+from fairshare.store.database import Database
+from fairshare.store.submit import Accepted, JobSpec, Refusal, Repeated, Submission, Verdict, submit
+from fairshare.store.tenants import Tenant
+from fairshare_api.batcher import Batcher
+from fairshare_api.directory import Directory
+from fairshare_api.job_requests import Checker, NewJob
+from fairshare_api.problems import RefusedError
+
+_JOB_BYTES = 1_024
+"""The payload that takes Postgres about as long to store as one more job does."""
+_GROUP_JOBS = 2_000
+_QUEUE_FULL_RETRY_SECONDS = 5
+
+
+class Submitter:
+    def __init__(self, database: Database, directory: Directory) -> None:
+        self._database = database
+        self._directory = directory
+        self._checker = Checker(directory.catalog)
+        # Apart, so that a single job never waits for other tenants' batches.
+        self._small = Batcher(self._commit, _weigh, _GROUP_JOBS)
+        self._large = Batcher(self._commit, _weigh, _GROUP_JOBS)
+
+    async def checker(self, jobs: Sequence[NewJob]) -> Checker:
+        """One whose catalog has these jobs' types, if they exist."""
+        catalog = self._directory.catalog
+        if not all(job.type in catalog.job_types for job in jobs):
+            catalog = await self._directory.fresh_catalog()
+        if self._checker.catalog is not catalog:
+            self._checker = Checker(catalog)
+        return self._checker
+
+    def submission(self, tenant: Tenant, jobs: list[JobSpec]) -> Submission:
+        limit = tenant.plan.max_queued or self._directory.catalog.policy.limits.max_queued
+        return Submission(tenant.id, limit, jobs)
+
+    async def submit(self, submission: Submission) -> Accepted | Repeated:
+        batcher = self._small if _weigh(submission) < _GROUP_JOBS // 20 else self._large
+        verdict = None
+        while verdict is None:
+            verdict = await batcher(submission)
+        if verdict is Refusal.TENANT_DELETED:
+            raise NotFoundError("the tenant has been deleted")
+        if verdict is Refusal.QUEUE_FULL:
+            detail = f"this would pass the tenant's limit of {submission.max_queued} queued jobs"
+            raise RefusedError(429, "queue_full", detail, _QUEUE_FULL_RETRY_SECONDS)
+        return verdict
+
+    async def _commit(self, submissions: list[Submission]) -> list[Verdict | None]:
+        async with self._database.connection() as connection:
+            return await submit(connection, submissions)
+
+
+def _weigh(submission: Submission) -> int:
+    return sum(1 + len(job.payload) // _JOB_BYTES + len(job.labels or "") // 64 for job in submission.jobs)
