@@ -6,24 +6,25 @@ from contextlib import suppress
 
 import structlog
 
+from fairshare.config.fields import Seconds
 from fairshare.errors import UnavailableError
 from fairshare.service import ServiceSettings, run_service
 from fairshare.store.database import Database
-from fairshare_reaper.passes import expire_once, retain_once
+from fairshare_reaper.passes import Reaper
 
 log = structlog.get_logger()
 
 
 class ReaperSettings(ServiceSettings):
     database_url: str
-    reaper_interval_seconds: float = 1.0
+    reaper_interval_seconds: Seconds = 1.0
 
 
 async def serve(settings: ReaperSettings, stopping: asyncio.Event) -> None:
-    async def repeat(run_once: Callable[[Database], Awaitable[bool]], interval_seconds: float) -> None:
+    async def repeat(run_once: Callable[[], Awaitable[bool]], interval_seconds: float) -> None:
         while not stopping.is_set():
             try:
-                if await run_once(database):
+                if await run_once():
                     continue
             except UnavailableError as error:
                 log.warning("a pass did not finish", error=str(error))
@@ -36,10 +37,11 @@ async def serve(settings: ReaperSettings, stopping: asyncio.Event) -> None:
         Database.open(settings.database_url, max_connections=2) as database,
         asyncio.TaskGroup() as tasks,
     ):
+        reaper = Reaper(database)
         log.info("started")
         # Apart, so that a long deletion never delays the expiry of a lease.
-        tasks.create_task(repeat(expire_once, settings.reaper_interval_seconds))
-        tasks.create_task(repeat(retain_once, 5 * settings.reaper_interval_seconds))
+        tasks.create_task(repeat(reaper.expire_once, settings.reaper_interval_seconds))
+        tasks.create_task(repeat(reaper.retain_once, 5 * settings.reaper_interval_seconds))
 
 
 def main() -> None:

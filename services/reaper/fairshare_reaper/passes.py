@@ -4,8 +4,12 @@ from dataclasses import asdict
 
 import structlog
 
-from fairshare.store import changes
-from fairshare.store.database import Database
+from fairshare.store import changes, retention
+from fairshare.store.database import Database, transaction
+from fairshare.store.deliveries import prune_deliveries
+from fairshare.store.erasure import erase_deleted_tenants
+from fairshare.store.outbox import prune_events
+from fairshare.store.policy import load_catalog
 from fairshare.store.rounds.expiry import expire
 
 log = structlog.get_logger()
@@ -13,14 +17,29 @@ log = structlog.get_logger()
 BATCH = 1_000
 
 
-async def expire_once(database: Database) -> bool:
-    async with database.connection() as connection:
-        counts = asdict(await expire(connection, BATCH))
-    if any(counts.values()):
-        log.warning("expired", **counts)
-    return sum(counts.values()) >= BATCH
+class Reaper:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._after: str | None = None
 
+    async def expire_once(self) -> bool:
+        async with self._database.connection() as connection:
+            counts = asdict(await expire(connection, BATCH))
+        if any(counts.values()):
+            log.warning("expired", **counts)
+        return sum(counts.values()) >= BATCH
 
-async def retain_once(database: Database) -> bool:
-    async with database.connection() as connection:
-        return await changes.drop_old(connection, BATCH) == BATCH
+    async def retain_once(self) -> bool:
+        async with self._database.connection() as connection:
+            seconds = (await load_catalog(connection)).policy.scheduler.retention_seconds
+            self._after = await retention.erase_old_jobs(
+                connection, seconds, self._after or retention.START, BATCH
+            )
+            counts = [
+                await changes.drop_old(connection, BATCH),
+                await erase_deleted_tenants(connection, BATCH),
+            ]
+            for prune in (prune_deliveries, prune_events):
+                async with transaction(connection):
+                    counts.append(await prune(connection, seconds, BATCH))
+        return self._after is not None or max(counts) >= BATCH

@@ -1,0 +1,75 @@
+import asyncio
+
+from fairshare.store.erasure import delete_tenant
+from fairshare.store.policy import lock_policy
+from fairshare_reaper import passes
+from fairshare_reaper.passes import Reaper
+from tests.support.waiting import eventually
+
+
+async def retain(stage):
+    reaper = Reaper(stage.database)
+    while await reaper.retain_once():
+        pass
+
+
+async def test_many_reapers_expire_a_lease_once(stage):
+    _, work = await stage.running()
+    await stage.lapse(work)
+    assert sum(expired.leases for expired in await asyncio.gather(*(stage.reap() for _ in range(5)))) == 1
+    assert await stage.standing(work.job) == ("queued", 1, 1)
+
+
+async def test_a_healthy_system_is_left_alone(stage):
+    await stage.running()
+    await (await stage.assigned())[0].sync()
+    before = await stage.snapshot()
+    await stage.reap()
+    await retain(stage)
+    assert await stage.snapshot() == before
+
+
+async def test_a_silent_agent_gets_no_work_until_it_is_heard_again(stage):
+    agent = await stage.agent()
+    await stage.rows("UPDATE agents SET seen_at = now() - interval '16 seconds'")
+    assert (await stage.reap()).silent_agents == 1
+    job = await stage.submit()
+    await stage.apply(scheduler={"heartbeat_interval_seconds": 0.001})
+    await agent.receive("welcome")
+    assert (await agent.take()).job == job
+
+
+async def test_retention_erases_ended_jobs_and_dead_agents_and_keeps_the_totals(stage, monkeypatch):
+    monkeypatch.setattr(passes, "BATCH", 2)
+    waiting = await stage.submit(count=3, delay_seconds=3_600)
+    agent = await stage.agent()
+    await stage.submit(count=5)
+    for _ in range(5):
+        await agent.run()
+    await agent.disconnect()
+    totals = await stage.rows("SELECT * FROM usage_totals")
+    await stage.apply(scheduler={"retention_seconds": 0.001})
+
+    async def all_gone():
+        await stage.reap()
+        await retain(stage)
+        return not await stage.rows("SELECT FROM attempts UNION ALL SELECT FROM agents")
+
+    await eventually(all_gone)
+    assert await stage.column("SELECT id FROM jobs ORDER BY id") == waiting
+    assert await stage.column("SELECT total FROM batches") == [3]
+    assert await stage.rows("SELECT * FROM usage_totals") == totals
+
+
+async def test_a_deleted_tenant_is_erased_once_its_running_job_stops(stage):
+    agent, work = await stage.running()
+    await stage.submit(count=3)
+    async with stage.database.transaction() as connection:
+        await lock_policy(connection)
+        await delete_tenant(connection, (await stage.job(work.job))["tenant_id"])
+    await retain(stage)
+    assert await stage.column("SELECT id FROM jobs") == [(await agent.receive("cancels")).job]
+    assert await agent.finish(work)
+    await retain(stage)
+    assert await stage.rows("SELECT FROM jobs") == []
+    assert await stage.column("SELECT attempts FROM usage_totals") == [1]

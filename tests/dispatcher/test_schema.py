@@ -1,0 +1,36 @@
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from fairshare.store.database import SCHEMA_REVISION
+from fairshare.store.migrate import engine, head_revision
+from fairshare.store.tables import metadata
+
+# What Alembic's comparison leaves out: check constraints, index predicates and storage settings.
+DETAILS = """
+    SELECT conname || ' ' || pg_get_constraintdef(oid) FROM pg_constraint
+    WHERE connamespace = 'public'::regnamespace
+    UNION ALL SELECT indexdef FROM pg_indexes WHERE schemaname = 'public'
+    UNION ALL SELECT relname || reloptions::text FROM pg_class WHERE relnamespace = 'public'::regnamespace
+    UNION ALL SELECT concat_ws(' ', table_name, column_name, column_default, collation_name, is_identity)
+    FROM information_schema.columns WHERE table_schema = 'public'
+"""
+
+
+def details(connection):
+    found = connection.exec_driver_sql(DETAILS).scalars()
+    return {line for line in found if line and "fairshare_version" not in line}
+
+
+async def test_the_migrations_build_exactly_the_metadata(database_url, empty_database_url):
+    def differences(connection):
+        context = MigrationContext.configure(connection, opts={"version_table": "fairshare_version"})
+        return compare_metadata(context, metadata)
+
+    async with engine(database_url).begin() as migrated, engine(empty_database_url).begin() as declared:
+        assert await migrated.run_sync(differences) == []
+        await declared.run_sync(metadata.create_all)
+        assert await migrated.run_sync(details) == await declared.run_sync(details)
+
+
+def test_services_ask_for_the_newest_revision():
+    assert head_revision() == SCHEMA_REVISION
