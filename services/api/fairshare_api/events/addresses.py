@@ -63,7 +63,7 @@ def parse_url(text: str) -> URL:
         if url.scheme not in ("http", "https") or not url.raw_host or not url.port:
             raise ValueError
         url.raw_host.encode("idna")
-    except ValueError:
+    except (ValueError, IndexError):  # yarl raises the second for some misplaced brackets.
         raise InvalidError("url: must be like https://example.com/path") from None
     if any(character.isspace() or not character.isprintable() for character in text.strip()):
         raise InvalidError("url: must have no spaces or control characters")

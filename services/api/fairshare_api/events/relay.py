@@ -45,7 +45,8 @@ _Outcome = tuple[list[Delivery], Failed | None]
 
 
 def retry_in_seconds(failures: int) -> float:
-    return backoff_seconds(failures, FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS)
+    """Doubles with every second failure, so that a merely flaky receiver is never left for long."""
+    return backoff_seconds((failures + 1) // 2, FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS)
 
 
 @dataclass(slots=True)

@@ -1,0 +1,35 @@
+import pytest
+
+from tests.api.harness import running_replica
+from tests.events.outbox import Outbox
+from tests.events.receiver import Receiver
+
+
+@pytest.fixture
+async def api(database_url):
+    """With no relay, so that no URL that a test registers is called."""
+    async with running_replica(database_url) as replica:
+        yield replica
+
+
+@pytest.fixture
+async def acme(api):
+    return await api.tenant("acme")
+
+
+@pytest.fixture
+async def relay(database_url):
+    """A second replica, which delivers, and lets tenants' webhooks reach loopback receivers."""
+    async with running_replica(database_url, relay=True, webhook_allowed_networks="127.0.0.1") as replica:
+        yield replica
+
+
+@pytest.fixture
+def outbox(api, acme):
+    return Outbox(api.database)
+
+
+@pytest.fixture
+async def receiver():
+    async with Receiver() as receiver:
+        yield receiver
