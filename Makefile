@@ -4,7 +4,7 @@ PROTO_OUT ?= libs
 # Many tests run several processes each, so more workers than this only crowd the machine.
 PYTEST_FLAGS ?= --numprocesses=auto --maxprocesses=4 --dist=loadfile
 
-.PHONY: setup demo test lint proto requirements
+.PHONY: setup demo test lint bench bench-scale proto requirements
 
 setup: .venv/.installed
 
@@ -30,6 +30,13 @@ lint: setup
 		cmp $$out/fairshare/protocol/$$file libs/fairshare/protocol/$$file \
 			|| { echo "$$file is stale: run make proto"; exit 1; }; \
 	done
+
+# Time these on a machine that does nothing else. BENCH_FLAGS=--help lists what can be chosen.
+bench: setup
+	$(BIN)/python -m benchmarks.queues.compare $(if $(OUT),--out=$(OUT)) $(BENCH_FLAGS)
+
+bench-scale: setup
+	$(BIN)/python -m benchmarks.queues.scale $(if $(OUT),--out=$(OUT)) $(BENCH_FLAGS)
 
 proto: setup
 	$(BIN)/python -m grpc_tools.protoc --proto_path=libs --python_out=$(PROTO_OUT) --pyi_out=$(PROTO_OUT) \

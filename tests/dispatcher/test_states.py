@@ -218,9 +218,15 @@ async def test_a_permanent_failure_is_not_retried(stage, report):
     assert await stage.standing(work.job) == ("failed", 1, 1)
 
 
-@pytest.mark.parametrize(("failures", "outcome", "wait_seconds"), [
-    (0, pb.OUTCOME_FAILED, 100), (2, pb.OUTCOME_FAILED, 400), (3, pb.OUTCOME_FAILED, 600), (2, pb.OUTCOME_LOST, 0),
-])  # fmt: skip
+@pytest.mark.parametrize(
+    ("failures", "outcome", "wait_seconds"),
+    [
+        (0, pb.OUTCOME_FAILED, 100),
+        (2, pb.OUTCOME_FAILED, 400),
+        (3, pb.OUTCOME_FAILED, 600),
+        (2, pb.OUTCOME_LOST, 0),
+    ],
+)
 async def test_only_a_failed_run_waits_out_a_capped_doubling_backoff(stage, failures, outcome, wait_seconds):
     await stage.apply(job_types={"work": {"max_attempts": 9, "retry_backoff_seconds": 100}})
     agent, work = await stage.running()
@@ -240,9 +246,13 @@ async def test_a_job_starts_once_its_backoff_is_over(stage):
     assert (await stage.lease(again))["assigned_at"] >= (await stage.job(work.job))["ready_at"]
 
 
-@pytest.mark.parametrize(("outcome", "standing"), [
-    (pb.OUTCOME_DRAINED, ("queued", 1, 0)), (pb.OUTCOME_TIMED_OUT, ("timed_out", 1, 0)),
-])  # fmt: skip
+@pytest.mark.parametrize(
+    ("outcome", "standing"),
+    [
+        (pb.OUTCOME_DRAINED, ("queued", 1, 0)),
+        (pb.OUTCOME_TIMED_OUT, ("timed_out", 1, 0)),
+    ],
+)
 async def test_an_agent_may_stop_a_job_itself(stage, outcome, standing):
     agent, work = await stage.running()
     assert await agent.finish(work, outcome)

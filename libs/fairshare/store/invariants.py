@@ -46,13 +46,14 @@ INVARIANTS = {
                 (array_agg(type ORDER BY id DESC))[1] AS last
             FROM events GROUP BY subject_id
         ) e ON e.subject_id = j.id
-        WHERE (e.last IS NOT NULL OR j.created_at > (SELECT min(created_at) + interval '1 minute' FROM events))
+        WHERE (e.last IS NOT NULL OR j.created_at > (SELECT min(created_at) + '1 minute' FROM events))
             AND (e.finals, replace(e.last, 'cancel_requested', 'running'))
                 IS DISTINCT FROM ((j.finished_at IS NOT NULL)::int, 'job.' || j.state)
     """,
     "every attempt has one row": f"""
         SELECT 'job ' || coalesce(j.id, a.job_id) FROM jobs j
-        FULL JOIN (SELECT job_id, count(*), max(attempt) FROM {_ALL_ATTEMPTS} a GROUP BY 1) a ON a.job_id = j.id
+        FULL JOIN (SELECT job_id, count(*), max(attempt) FROM {_ALL_ATTEMPTS} a GROUP BY 1) a
+            ON a.job_id = j.id
         WHERE (j.attempt, j.attempt) IS DISTINCT FROM (coalesce(a.count, 0), coalesce(a.max, 0))
     """,
     "a job's attempts never overlap": f"""
@@ -77,7 +78,8 @@ INVARIANTS = {
             SELECT t.id, t.name,
                 coalesce(t.max_running, ($1::json ->> t.tier)::int) AS cap,
                 CASE WHEN greatest(t.changed_at, p.changed_at) > t.created_at
-                    THEN greatest(t.changed_at, p.changed_at) + interval '15 seconds' ELSE '-infinity' END AS since
+                    THEN greatest(t.changed_at, p.changed_at) + interval '15 seconds'
+                    ELSE '-infinity' END AS since
             FROM tenants t, policy p
         ),
         steps AS (
@@ -90,7 +92,8 @@ INVARIANTS = {
     "a tenant's queue length equals its queued jobs": """
         SELECT 'tenant ' || t.name FROM tenants t
         JOIN admissions s ON s.tenant_id = t.id JOIN accounts a ON a.tenant_id = t.id
-        LEFT JOIN (SELECT tenant_id, count(*) FROM jobs WHERE state = 'queued' GROUP BY 1) q ON q.tenant_id = t.id
+        LEFT JOIN (SELECT tenant_id, count(*) FROM jobs WHERE state = 'queued' GROUP BY 1) q
+            ON q.tenant_id = t.id
         WHERE s.submitted - a.dequeued <> coalesce(q.count, 0)
     """,
     "a tenant's cap units equal its leases": """
@@ -99,7 +102,8 @@ INVARIANTS = {
             SELECT tenant_id, key AS size, value::int AS held FROM accounts, json_each_text(state -> 'held')
         ) a
         FULL JOIN (
-            SELECT tenant_id, booking ->> 'group' AS size, count(*) FROM slots WHERE job_id IS NOT NULL GROUP BY 1, 2
+            SELECT tenant_id, booking ->> 'group' AS size, count(*) FROM slots
+            WHERE job_id IS NOT NULL GROUP BY 1, 2
         ) s USING (tenant_id, size)
         WHERE coalesce(a.held, 0) <> coalesce(s.count, 0)
     """,
@@ -125,7 +129,8 @@ INVARIANTS = {
             SELECT a.tenant_id, date_trunc('hour', a.finished_at, 'UTC') AS hour, j.type, a.tier, a.outcome,
                 count(*) AS attempts, sum(a.cpu_ms) AS cpu_ms,
                 sum(greatest(0, round(extract(epoch FROM a.finished_at - a.started_at) * 1000))) AS slot_ms
-            FROM attempts a JOIN jobs j ON j.id = a.job_id WHERE a.started_at IS NOT NULL GROUP BY 1, 2, 3, 4, 5
+            FROM attempts a JOIN jobs j ON j.id = a.job_id WHERE a.started_at IS NOT NULL
+            GROUP BY 1, 2, 3, 4, 5
         ) a LEFT JOIN usage_totals u USING (tenant_id, hour, type, tier, outcome)
         WHERE u.attempts IS NULL OR u.attempts < a.attempts OR u.cpu_ms < a.cpu_ms OR u.slot_ms < a.slot_ms
             OR (u.attempts = a.attempts AND (u.cpu_ms, u.slot_ms) <> (a.cpu_ms, a.slot_ms))

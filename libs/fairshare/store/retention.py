@@ -19,7 +19,8 @@ async def erase_old_jobs(
         WITH cutoff AS (SELECT greatest(now() - $1 * interval '1 second', 'epoch') AS at)
         SELECT id, finished_at < (SELECT at FROM cutoff) FROM jobs
         WHERE id > $2 AND id < (
-            SELECT rpad(lpad(to_hex((date_part('epoch', at) * 1000)::bigint), 12, '0'), 32, '0')::uuid FROM cutoff
+            SELECT rpad(lpad(to_hex((date_part('epoch', at) * 1000)::bigint), 12, '0'), 32, '0')::uuid
+            FROM cutoff
         )
         ORDER BY id LIMIT $3
         """,
