@@ -202,7 +202,7 @@ class AgentProcess:
     async def __aenter__(self):
         with self._log.open("wb") as log:
             self.process = await asyncio.create_subprocess_exec(
-                sys.executable, "-m", "fairshare_agent", env=self._env, stderr=log
+                sys.executable, "-m", "fairshare_agent.main", env=self._env, stderr=log
             )
         return self
 
@@ -213,7 +213,7 @@ class AgentProcess:
         while self.process.returncode is None:
             self.process.terminate()
             await asyncio.wait([asyncio.create_task(self.process.wait())], timeout=0.5)
-        print(self.output)
+        print(self.output[-4_000:])
         assert "Traceback" not in self.output
 
     @property

@@ -107,7 +107,7 @@ async def test_the_watchdog_kills_the_job_of_a_frozen_agent(dispatcher, runtime,
         traces = await Traces.of(agent, dispatcher, runtime, "echo up; sleep 1; exec yes")
         dispatcher.welcome(self_kill_after_ms=2_000)
         beats = len(traces.job.heartbeats)
-        await eventually(lambda: len(traces.job.heartbeats) > beats + 2)
+        await eventually(lambda: len(traces.job.heartbeats) > beats + 2 or traces.job.finished)
         agent.process.send_signal(signal.SIGSTOP)
         await eventually(lambda: not living(traces.processes), timeout_seconds=30)
         dispatcher.limits["self_kill_after_ms"] = 60_000

@@ -20,7 +20,9 @@ def connect() -> Docker:
     try:
         docker = Docker()
     except (AssertionError, ValueError, OSError, DockerError) as error:
-        raise SetupError(f"no Docker engine was found ({error or 'no socket'}); {NO_ENGINE_ADVICE}") from None
+        raise SetupError(
+            f"no Docker engine was found ({str(error) or 'no socket'}); {NO_ENGINE_ADVICE}"
+        ) from None
     # Each running job holds connections, and a kill must never wait for one. aiodocker takes a
     # connector only in place of its own discovery of the engine's address and certificates.
     docker.connector._limit = 0

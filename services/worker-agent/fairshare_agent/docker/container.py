@@ -36,7 +36,7 @@ class Container:
     _meter: Meter | None = None
     _touched: bool = False
 
-    async def start(self, env: dict[str, str]) -> None:
+    async def create(self, env: dict[str, str]) -> None:
         env = {"HOME": SCRATCH, "TMPDIR": SCRATCH} | env | file_variables(VOLUME)
         config = self.config | {"Env": [f"{name}={value}" for name, value in env.items()]}
         async with refusable_call("create the container"):
@@ -44,9 +44,11 @@ class Container:
         async with engine_call("hand over the payload"):
             await put_payload(container, self.payload)
             self._output = await container.attach(stdout=True, stderr=True).__aenter__()
-        self._meter = Meter(self.accounting, self.config["HostConfig"]["CgroupParent"], container)
+
+    async def start(self) -> None:
+        self._meter = Meter(self.accounting, self.config["HostConfig"]["CgroupParent"], self._container)
         async with refusable_call("start the container"):
-            await container.start()
+            await self._container.start()
         await self._meter.begin()
 
     async def read_log(self) -> bytes:

@@ -32,8 +32,13 @@ def login_for(image: str) -> dict[str, str] | None:
         return _stored_login(_entry(config.get("auths"), registry) or {})
     except FileNotFoundError:
         return None
-    except (OSError, ValueError, AttributeError, TypeError) as error:
-        raise SetupError(f"the agent's Docker config file is unusable: {type(error).__name__}") from None
+    except OSError as error:
+        fault = f"cannot be read: {error.strerror}"
+    except json.JSONDecodeError as error:
+        fault = f"is not JSON at line {error.lineno}: {error.msg}"
+    except (ValueError, AttributeError, TypeError):
+        fault = 'is not of the form {"auths": {"REGISTRY": {"auth": "base64 of USER:PASSWORD"}}}'
+    raise SetupError(f"the agent's Docker config file {fault}")
 
 
 def _host(address: str) -> str:

@@ -33,11 +33,13 @@ class ProcessEngine:
 
 class ProcessGroup:
     image_digest = ""
+    _env: dict[str, str]
     _process: subprocess.Popen[bytes]
     _exit: asyncio.Task[int]
 
     def __init__(self, folder: Path, assign: wire.Assign, limits: wire.Welcome) -> None:
         self._folder = folder
+        self._scratch = folder / "scratch"
         self._assign = assign
         self._limits = limits
         self._output = asyncio.StreamReader()
@@ -45,18 +47,21 @@ class ProcessGroup:
         self._cpu_seconds = 0.0
         self._peak_memory_bytes = 0
 
-    async def start(self, env: dict[str, str]) -> None:
+    async def create(self, env: dict[str, str]) -> None:
+        scratch = str(self._scratch)
+        basics = {"PATH": os.environ.get("PATH", os.defpath), "HOME": scratch, "TMPDIR": scratch}
+        self._env = basics | env | file_variables(self._folder)
+        self._scratch.mkdir(parents=True)
+        (self._folder / OUTPUT_FOLDER).mkdir()
+        (self._folder / PAYLOAD).write_bytes(self._assign.payload)
+
+    async def start(self) -> None:
         command = list(self._assign.spec.command)
-        scratch = self._folder / "scratch"
-        basics = {"PATH": os.environ.get("PATH", os.defpath), "HOME": str(scratch), "TMPDIR": str(scratch)}
         try:
-            scratch.mkdir(parents=True)
-            (self._folder / OUTPUT_FOLDER).mkdir()
-            (self._folder / PAYLOAD).write_bytes(self._assign.payload)
             self._process = subprocess.Popen(
                 command,
-                env=basics | env | file_variables(self._folder),
-                cwd=scratch,
+                env=self._env,
+                cwd=self._scratch,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,

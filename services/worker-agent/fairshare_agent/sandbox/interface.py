@@ -20,7 +20,9 @@ class Sandbox(Protocol):
 
     image_digest: str
 
-    async def start(self, env: dict[str, str]) -> None: ...
+    async def create(self, env: dict[str, str]) -> None: ...
+
+    async def start(self) -> None: ...
 
     async def read_log(self) -> bytes:
         """The next bytes of standard output and error; empty at their end."""
@@ -63,4 +65,4 @@ class Engine(Protocol):
     def janitor(self) -> Janitor: ...
 
     async def sandbox(self, name: str, assign: wire.Assign, limits: wire.Welcome) -> Sandbox:
-        """Fetch the image. Nothing is created before `Sandbox.start`."""
+        """Fetch the image. Nothing is created before `Sandbox.create`."""

@@ -32,7 +32,12 @@ class Run:
 
     async def to_exit(self, env: dict[str, str]) -> Exit:
         attempt, ended = self._attempt, self._ended
-        await self._sandbox.start(env)
+        await self._sandbox.create(env)
+        # A slow engine can take the whole lease to create a container.
+        attempt.enforce_deadlines(now())
+        if attempt.stop_outcome is not None:
+            return ended
+        await self._sandbox.start()
         reading = asyncio.create_task(self._read_logs())
         try:
             ended.exit_code = await race(self._sandbox.wait(), self._signal(), self._poll())

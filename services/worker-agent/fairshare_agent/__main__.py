@@ -1,3 +1,0 @@
-from fairshare_agent.main import main
-
-main()
