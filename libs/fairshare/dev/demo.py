@@ -21,8 +21,9 @@ from fairshare.errors import SetupError
 from fairshare.store.migrate import migrate
 
 _POLL_SECONDS = 0.3
-# However slow the machine, the late arrivals come and the demo ends within a minute.
-_LIMIT_SECONDS = 40
+# On a slow machine the late arrivals still come, and the demo still ends within a minute.
+_LIMIT_SECONDS = 45
+_LEAST_PLAY_SECONDS = 28
 _ARRIVAL_LIMIT_SECONDS = 8
 
 
@@ -32,19 +33,20 @@ class _Page(msgspec.Struct):
 
 def run_demo() -> None:
     view = View()
+    deadline = time.monotonic() + _LIMIT_SECONDS
     with uninterrupted_cleanup() as stack:
         view.say("Starting a throwaway Postgres, API, dispatcher, reaper and agent.")
         runtime, job_type = _choose_runtime(stack, view)
         system = _start(stack, runtime, job_type)
         try:
             with view.live():
-                for jobs in _play(system, view):
+                for jobs in _play(system, view, max(deadline, time.monotonic() + _LEAST_PLAY_SECONDS)):
                     view.show(jobs)
         except httpx.HTTPError as error:
             system.require_running()
             raise SetupError(f"the demo's API failed: {str(error).partition(chr(10))[0]}") from None
         view.report(jobs, runtime)
-    view.say("Everything that the demo started is gone. `fairshare dev` runs a system of your own.")
+    view.say("All that the demo started is gone. `fairshare dev` runs a system of your own.")
 
 
 def _choose_runtime(stack: ExitStack, view: View) -> tuple[str, dict[str, Any]]:
@@ -78,12 +80,12 @@ def _start(stack: ExitStack, runtime: str, job_type: dict[str, Any]) -> LocalSys
     return system
 
 
-def _play(system: LocalSystem, view: View) -> Iterator[list[Job]]:
+def _play(system: LocalSystem, view: View, deadline: float) -> Iterator[list[Job]]:
     """Submit each tenant's jobs on its cue, and yield all jobs at each look, until the late ones are done."""
     waiting = list(CAST)
     jobs: list[Job] = []
-    began = last_arrival = time.monotonic()
-    while time.monotonic() - began < _LIMIT_SECONDS:
+    last_arrival = time.monotonic()
+    while time.monotonic() < deadline:
         overdue = time.monotonic() - last_arrival > _ARRIVAL_LIMIT_SECONDS
         if waiting and (overdue or sum(job.done for job in jobs) >= waiting[0].arrives_after_jobs):
             view.announce(waiting[0], jobs)
@@ -95,6 +97,7 @@ def _play(system: LocalSystem, view: View) -> Iterator[list[Job]]:
         yield jobs
         if not waiting and all(job.done for job in jobs if job.tenant != FLOOD.name):
             return
+    view.say("Time is up: on this machine the late arrivals would need a little longer.")
 
 
 def _submit(system: LocalSystem, tenant: Tenant) -> None:

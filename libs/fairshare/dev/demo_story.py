@@ -1,6 +1,5 @@
 """Who takes part in the demo, and what each of them got, worked out from the jobs that the API lists."""
 
-import statistics
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -9,7 +8,7 @@ import msgspec
 from fairshare.config.policy import PolicySettings
 
 SLOTS = 4
-CPU_SECONDS = 0.4
+CPU_SECONDS = 0.3
 
 
 @dataclass(frozen=True)
@@ -62,10 +61,9 @@ def cpu_seconds(jobs: list[Job]) -> float:
     return sum(job.cpu_seconds or 0 for job in jobs)
 
 
-def waits_seconds(jobs: list[Job]) -> tuple[float, float] | None:
-    """The shortest and the median wait of those jobs that started."""
-    waits = [(job.started_at - job.created_at).total_seconds() for job in jobs if job.started_at]
-    return (min(waits), statistics.median(waits)) if waits else None
+def waits_seconds(jobs: list[Job]) -> list[float]:
+    """Of those that started, shortest first."""
+    return sorted((job.started_at - job.created_at).total_seconds() for job in jobs if job.started_at)
 
 
 def passed(tenant: Tenant, jobs: list[Job]) -> int:

@@ -53,16 +53,16 @@ class View:
 
     def report(self, jobs: list[Job], runtime: str) -> None:
         self._console.print("", _results(jobs), "", sep="\n")
-        done, left = sum(job.done for job in jobs), _queued(FLOOD, jobs)
+        done = sum(job.done for job in jobs)
         how = "in Docker containers" if runtime == "docker" else "as plain processes, without Docker"
         self.say("share:  of the CPU while flood, birch and acme all had jobs waiting")
         self.say("due:    that share by tier weight")
         self.say("passed: older jobs still queued when the tenant's first job started\n")
         self.say(f"{done} jobs ran {how}, in {self._seconds()} s.")
         if done:
-            fifo_seconds = left * self._seconds() / done
+            left_seconds = (FLOOD.jobs - done) * self._seconds() / done
             self.say(
-                f"First come, first served, the late arrivals would still have {fifo_seconds:.0f} s to wait."
+                f"First come, first served, birch would not start for another {left_seconds:.0f} s or so."
             )
 
     def _seconds(self) -> int:
@@ -70,13 +70,16 @@ class View:
 
     def _timeline(self) -> Text:
         """A row for each slot, with time running to the right and the present holder at the end."""
-        recent = self._history[1:][-max(self._console.width - 16, 1) :]
+        # Looks are skipped evenly once they no longer fit, so that the whole story stays in view.
+        looks = len(self._history) - 1
+        cells = max(min(looks, self._console.width - 16), 1)
+        shown = [self._history[(cell + 1) * looks // cells] for cell in range(cells)]
         rows = []
         for slot in range(SLOTS):
             row = Text(f"slot {slot + 1}  ")
-            for job in (holders[slot] for holders in recent):
+            for job in (holders[slot] for holders in shown):
                 row.append("▆" if job else " ", _COLOURS[job.tenant] if job else None)
-            if job := recent[-1][slot]:
+            if job := shown[-1][slot]:
                 row.append(f" {job.tenant}", _COLOURS[job.tenant])
             rows.append(row)
         return Text("\n").join(rows)
@@ -114,19 +117,25 @@ def _queues(jobs: list[Job]) -> Table:
     return table
 
 
+def _wait(waits: list[float], place: int) -> str:
+    """The wait of the job at this place in its tenant's queue, or a lower bound if it has not started."""
+    if place < len(waits):
+        return f"{waits[place]:.1f} s"
+    return f"over {int(waits[-1])} s" if waits else "-"
+
+
 def _results(jobs: list[Job]) -> Table:
     table = _table("done", "CPU", "share", "due", "first wait", "median wait", "passed")
     shares = story.contested_shares(jobs)
     for tenant in CAST:
         own = story.jobs_of(tenant, jobs)
-        waits = story.waits_seconds(own)
         table.add_row(
             Text(tenant.name, tenant.colour),
             tenant.tier,
             f"{sum(job.done for job in own)}/{tenant.jobs}",
             f"{story.cpu_seconds(own):.1f} s",
             *((f"{shares[tenant]:.0%}", f"{story.due_share(tenant):.0%}") if tenant in shares else "--"),
-            *((f"{seconds:.1f} s" for seconds in waits) if waits else "--"),
+            *(_wait(story.waits_seconds(own), place) for place in (0, tenant.jobs // 2)),
             str(story.passed(tenant, jobs)),
         )
     return table
