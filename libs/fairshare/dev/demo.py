@@ -1,5 +1,6 @@
 """`fairshare demo`: one tenant floods a throwaway system, and others arrive late and pass it."""
 
+import os
 import sys
 import tempfile
 import time
@@ -47,6 +48,17 @@ def run_demo() -> None:
             raise SetupError(f"the demo's API failed: {str(error).partition(chr(10))[0]}") from None
         view.report(jobs, runtime)
     view.say("All that the demo started is gone. `fairshare dev` runs a system of your own.")
+    if runtime == "docker" and _cgroups_stay():
+        view.say(
+            f"Docker keeps {SLOTS} empty cgroups, fairshare_*, until a reboot or until root removes them."
+        )
+
+
+def _cgroups_stay() -> bool:
+    """Docker makes a parent cgroup for each slot. An agent can remove it only as root, and never a slice."""
+    root = Path("/sys/fs/cgroup")
+    parents = [*root.glob("fairshare_*"), *root.glob("*/fairshare_*")]
+    return any(os.geteuid() != 0 or parent.suffix == ".slice" for parent in parents)
 
 
 def _choose_runtime(stack: ExitStack, view: View) -> tuple[str, dict[str, Any]]:
