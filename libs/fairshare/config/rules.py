@@ -39,6 +39,7 @@ def rules(policy: PolicySettings, job_types: Mapping[str, JobType]) -> Rules:
         min_charge=_fixed(settings.min_charge),
         spread=settings.spread,
         spread_cap_ms=to_ms(settings.spread_cap_seconds),
+        max_handicap=_fixed(settings.max_handicap) if settings.decay and settings.spread else 0,
         window=settings.window,
         quantum=span(to_ms(settings.quantum), ONE) if settings.policy == "drr" else None,
         steal_margin=span(to_ms(settings.steal_margin), ONE) if settings.steal == "reserve" else None,

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from fairshare.core.backlog import Backlog, Opening
 from fairshare.core.ranking import Candidate, Ranking
 from fairshare.core.rules import Rules
-from fairshare.core.usage import weight
+from fairshare.core.usage import handicap, weight
 
 
 class Board:
@@ -37,6 +37,7 @@ class Board:
                     offer[0],
                     offer[1],
                     weight(rules, terms, account, now_ms),
+                    handicap(rules, terms, account, now_ms),
                     account.finish_tags.get(opening.group, 0),
                     account.held.get(opening.group, 0),
                 )

@@ -42,7 +42,8 @@ def book(
 ) -> Booking:
     size = slot.size
     tag = account.finish_tags.get(size, 0)
-    account.finish_tags[size] = (tag if tag > group.clock else group.clock) + span(estimate, weight)
+    start = tag if tag > group.clock else group.clock
+    account.finish_tags[size] = start + span(estimate, weight) - account.credits.pop(size, 0)
     account.held[size] = account.held.get(size, 0) + 1
     account.inflight_ms += estimate
     group.busy += 1
@@ -87,7 +88,12 @@ def settle(
 ) -> None:
     # Only what is left of the booking after decay comes off, or an overestimate would erase history.
     add_usage(rules, account, (charge_ms << BITS) - decayed(rules, booking, now_ms), now_ms)
+    booked_tag = account.finish_tags[booking.group]
     tag = _move_tag(account, booking, charge_ms)
+    # The next start is lifted to the clock. Without a credit, a tenant that is often last in line would
+    # pay for every run that is longer than its estimate and get nothing back for the shorter ones.
+    if (behind := min(booked_tag, group.clock) - tag) > 0:
+        account.credits[booking.group] = account.credits.get(booking.group, 0) + behind
     account.inflight_ms -= booking.estimate_ms
     group.busy -= 1
     held = account.held.pop(booking.group) - 1
@@ -97,9 +103,10 @@ def settle(
         group.highest_tag = tag
 
 
-def learn(account: Account, booking: Booking, charge_ms: int) -> None:
+def learn(account: Account, group: Group, booking: Booking, charge_ms: int) -> None:
+    group.typical_ms = (15 * group.typical_ms + charge_ms) // 16
     declared = booking.declared_ms << _AVERAGE_BITS
-    actual_average, declared_average = account.averages.get(booking.type) or (declared, declared)
+    actual_average, declared_average = account.averages.get(booking.type) or (1, 1)
     account.averages[booking.type] = [
         (3 * actual_average + (charge_ms << _AVERAGE_BITS)) // 4,
         (3 * declared_average + declared) // 4,

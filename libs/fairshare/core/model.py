@@ -27,6 +27,8 @@ class Account:
     """Fixed-point CPU milliseconds, as of `usage_at_ms`."""
     usage_at_ms: int = 0
     finish_tags: dict[str, int] = field(default_factory=dict)
+    credits: dict[str, int] = field(default_factory=dict)
+    """The part of a refund that fell behind a group's clock. It comes off the next booking there."""
     held: dict[str, int] = field(default_factory=dict)
     """Slots held in each group. Their sum is the cap units in use."""
     inflight_ms: int = 0
@@ -43,6 +45,8 @@ class Group:
     busy: int = 0
     highest_tag: int = 0
     """The highest finish tag that a tenant had on giving back its last slot."""
+    typical_ms: int = 0
+    """A moving average of the charges of completed attempts."""
     claims: list[list[int]] = field(default_factory=list)
     """Slots being preempted, each as [slot, the tenant that gets it, when the claim lapses]."""
 

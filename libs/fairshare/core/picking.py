@@ -63,10 +63,10 @@ class Picker:
             lowest = min([board.ranking.lowest_tag() for board in for_clock])
             if lowest > group.clock:
                 group.clock = lowest
-        best = contenders[0].ranking.best(group.clock, slot.position, free)
+        best = contenders[0].ranking.best(group, slot.position, free)
         if len(contenders) == 1:
             return best
-        return self._reserve(best, contenders[1].ranking.best(group.clock, slot.position, free), group.clock)
+        return self._reserve(best, contenders[1].ranking.best(group, slot.position, free), group.clock)
 
     def _contenders(self, boards: _Boards, now_ms: int) -> tuple[Board, ...]:
         """Prefer-Fit looks at smaller jobs only when no job fits exactly; Reserve always does."""

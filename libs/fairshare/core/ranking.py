@@ -9,8 +9,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
-from fairshare.core.fixed import BITS, ONE, span
-from fairshare.core.model import Account, QueuedJob, Terms
+from fairshare.core.fixed import BITS, ONE, TAG_BITS, span
+from fairshare.core.model import Account, Group, QueuedJob, Terms
 from fairshare.core.rules import Rules
 
 
@@ -24,6 +24,7 @@ class Candidate:
     job: QueuedJob
     estimate_ms: int
     weight: int
+    handicap: int
     tag: int
     held: int
 
@@ -37,7 +38,7 @@ class Ranking(Protocol):
 
     def lowest_tag(self) -> int: ...
 
-    def best(self, clock: int, position: int, free: int) -> Candidate: ...
+    def best(self, group: Group, position: int, free: int) -> Candidate: ...
 
 
 def ranking_for(rules: Rules) -> Ranking:
@@ -62,7 +63,7 @@ class KeyedRanking:
     def lowest_tag(self) -> int:
         return self._order[0][0]
 
-    def best(self, clock: int, position: int, free: int) -> Candidate:
+    def best(self, group: Group, position: int, free: int) -> Candidate:
         return self._order[0][2]
 
 
@@ -75,16 +76,22 @@ def deficit_round_robin(quantum: int) -> Ranking:
     return KeyedRanking(lambda candidate: candidate.tag - candidate.tag % quantum)
 
 
-_Entry = tuple[int, int, int, int, int, Candidate]
-"""The sort key (a tag or a need), minus the tier's rank, `enqueue_seq`, tenant, stride, candidate."""
+_Entry = tuple[int, int, int, int, int, int, Candidate]
+"""The sort key (a tag or a need), minus the tier's rank, `enqueue_seq`, tenant, stride, lag, candidate."""
 
 
 class FairQueueing:
-    """Whole slots under or over the share first; then `start + position * stride`; then tier and age.
+    """Whole slots under or over the share first; then the lowest score; then tier and age.
 
-    A stride is `min(estimate, spread cap) / weight`. Candidates are kept by tag in bands of strides
-    within a factor of two, and the window applies to each band. One window over all would fill up with
-    expensive tenants that wait for a low position, and hide the cheap ones from the high positions.
+        score  = start + position * stride + the group's typical cost * lag
+        stride = 3/2 * min(estimate, spread cap) / weight
+        lag    = handicap / weight
+
+    Without the 3/2, a wave of long jobs that arrive together still takes most of the slots at once.
+
+    Candidates are kept by tag in bands of strides within a factor of two, and the window applies to
+    each band. One window over all would fill up with expensive tenants that wait for a low position,
+    and hide the cheap ones from the high positions.
     """
 
     def __init__(self, rules: Rules) -> None:
@@ -100,10 +107,11 @@ class FairQueueing:
 
     def add(self, candidate: Candidate) -> None:
         tenant, weight, estimate = candidate.tenant, candidate.weight, candidate.estimate_ms
-        stride = span(estimate if estimate < self._cap_ms else self._cap_ms, weight)
+        stride = span(3 * (estimate if estimate < self._cap_ms else self._cap_ms), 2 * weight)
+        lag = (candidate.handicap << TAG_BITS - BITS) // weight
         tier, seq = -candidate.terms.tier_rank, candidate.job.enqueue_seq
-        by_tag = candidate.tag, tier, seq, tenant, stride, candidate
-        by_need = span(candidate.held + 1, weight), tier, seq, tenant, stride, candidate
+        by_tag = candidate.tag, tier, seq, tenant, stride, lag, candidate
+        by_need = span(candidate.held + 1, weight), tier, seq, tenant, stride, lag, candidate
         self._entries[tenant] = by_tag, by_need
         insort(self._bands.setdefault(stride.bit_length(), []), by_tag)
         insort(self._by_need, by_need)
@@ -112,7 +120,7 @@ class FairQueueing:
 
     def remove(self, tenant: int) -> None:
         by_tag, by_need = self._entries.pop(tenant)
-        bits, candidate = by_tag[4].bit_length(), by_tag[5]
+        bits, candidate = by_tag[4].bit_length(), by_tag[-1]
         band = self._bands[bits]
         del band[bisect_left(band, by_tag)]
         if not band:
@@ -124,32 +132,33 @@ class FairQueueing:
     def lowest_tag(self) -> int:
         return min([band[0][0] for band in self._bands.values()])
 
-    def best(self, clock: int, position: int, free: int) -> Candidate:
+    def best(self, group: Group, position: int, free: int) -> Candidate:
         if not self._spread:
-            return self._best_by_tag(clock, 0, ONE * ONE)
+            return self._best_by_tag(group, 0, ONE * ONE)
         slots = free + self._held
-        return self._best_under_share(clock, position, slots) or self._best_by_tag(clock, position, slots)
+        return self._best_under_share(group, position, slots) or self._best_by_tag(group, position, slots)
 
-    def _best_under_share(self, clock: int, position: int, slots: int) -> Candidate | None:
-        best = None
-        for _, tier, seq, tenant, stride, candidate in self._by_need[: self._window]:
+    def _best_under_share(self, group: Group, position: int, slots: int) -> Candidate | None:
+        best, clock, typical_ms = None, group.clock, group.typical_ms
+        for _, tier, seq, tenant, stride, lag, candidate in self._by_need[: self._window]:
             if candidate.weight * slots < (candidate.held + 1) * self._weight:
                 break
             start = candidate.tag if candidate.tag > clock else clock
-            rank = start + (position * stride >> BITS), tier, seq, tenant, candidate
+            rank = start + (position * stride >> BITS) + typical_ms * lag, tier, seq, tenant, candidate
             if best is None or rank < best:
                 best = rank
         return best[-1] if best else None
 
-    def _best_by_tag(self, clock: int, position: int, slots: int) -> Candidate:
-        best, bound, total = None, None, self._weight
+    def _best_by_tag(self, group: Group, position: int, slots: int) -> Candidate:
+        best = bound = None
+        clock, typical_ms, total = group.clock, group.typical_ms, self._weight
         for bits, band in self._bands.items():
             least = position << bits >> BITS + 1
-            for tag, tier, seq, tenant, stride, candidate in band[: self._window]:
+            for tag, tier, seq, tenant, stride, lag, candidate in band[: self._window]:
                 start = tag if tag > clock else clock
                 if bound is not None and start + least > bound:
                     break
-                score = start + (position * stride >> BITS)
+                score = start + (position * stride >> BITS) + typical_ms * lag
                 if bound is not None and score > bound:
                     continue
                 over = candidate.held > 1 and (candidate.held - 1) * total >= candidate.weight * slots

@@ -35,6 +35,7 @@ class Rules:
     min_charge: int
     spread: bool
     spread_cap_ms: int
+    max_handicap: int
     window: int
     quantum: int | None
     """A round of deficit round robin, as a span of tags; None for start-time fair queueing."""

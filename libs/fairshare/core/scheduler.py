@@ -7,6 +7,7 @@ indexes over those, so a Scheduler built afresh from the same state makes the sa
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import chain
 
 from fairshare.core import charging, fleet, preemption
 from fairshare.core.backlog import EXPRESS_LOOKAHEAD, Backlog, Opening
@@ -69,6 +70,10 @@ class Scheduler:
         backlog = self._backlogs.get(tenant)
         return backlog.lanes.get((job_type, size), ()) if backlog else ()
 
+    def queued(self, tenant: int) -> Iterator[QueuedJob]:
+        """All of a tenant's jobs, lane by lane."""
+        return chain.from_iterable(self._backlogs[tenant].lanes.values())
+
     def discard(self, tenant: int, job_type: str, size: str, unwanted: Callable[[QueuedJob], bool]) -> None:
         if backlog := self._backlogs.get(tenant):
             backlog.discard((job_type, size), unwanted)
@@ -120,8 +125,8 @@ class Scheduler:
         """Takes the slots that it fills out of `slots`."""
         if group.claims:
             yield from self._honour_claims(picker, group, slots, now_ms)
-        # Express slots choose first, which leaves ordinary ones to the jobs that have no other.
-        kinds = [[slot for slot in slots if slot.express], [slot for slot in slots if not slot.express]]
+        # Ordinary slots go first: no job overruns there, and an express slot stays free for the next arrival.
+        kinds = [[slot for slot in slots if not slot.express], [slot for slot in slots if slot.express]]
         left = len(slots)
         slots.clear()
         for kind in kinds:
@@ -171,11 +176,11 @@ class Scheduler:
         self, tenant: int, booking: Booking, outcome: Outcome, cpu_ms: int, wall_ms: int | None, now_ms: int
     ) -> int:
         """Settle an attempt and return its charge. `wall_ms` is None if it never started."""
-        account = self._backlogs[tenant].account
+        account, group = self._backlogs[tenant].account, self._group(booking.group)
         charge_ms = charging.final_charge_ms(self.rules, booking, outcome, cpu_ms, wall_ms)
-        charging.settle(self.rules, account, self._group(booking.group), booking, charge_ms, now_ms)
+        charging.settle(self.rules, account, group, booking, charge_ms, now_ms)
         if outcome is Outcome.COMPLETED:
-            charging.learn(account, booking, charge_ms)
+            charging.learn(account, group, booking, charge_ms)
         self._touch(tenant)
         return charge_ms
 

@@ -8,6 +8,8 @@ from fairshare.core.fixed import BITS, STEP_BITS, halve
 from fairshare.core.model import Account, Booking, Terms
 from fairshare.core.rules import Rules
 
+_HALVINGS_PER_HANDICAP = 128
+
 
 def tick_start_ms(rules: Rules, now_ms: int) -> int:
     return now_ms - now_ms % rules.tick_ms
@@ -43,3 +45,14 @@ def weight(rules: Rules, terms: Terms, account: Account, now_ms: int) -> int:
     eased = halve(base, (decayed(rules, account, now_ms) << STEP_BITS) // (rules.norm_ms * base))
     floor = base * terms.min_factor >> BITS
     return eased if eased > floor else floor
+
+
+def handicap(rules: Rules, terms: Terms, account: Account, now_ms: int) -> int:
+    """By how many typical jobs the tenant yields to one with no usage, in units of `fixed.ONE`.
+
+    Weights stop falling at their floor, where a busy week and a busy hour look alike. This still tells
+    them apart, and since it shifts a tenant's turns without thinning them, it changes no share.
+    """
+    per_job = _HALVINGS_PER_HANDICAP * rules.norm_ms * terms.base_weight
+    jobs = (decayed(rules, account, now_ms) << BITS) // per_job
+    return jobs if jobs < rules.max_handicap else rules.max_handicap
