@@ -76,7 +76,11 @@ def upgrade() -> None:
         ),
         sa.Column("created_at", sa.DateTime(timezone=True), server_default=sa.text("now()"), nullable=False),
         sa.Column("body", sa.JSON(), nullable=False),
-        postgresql_with={"autovacuum_vacuum_scale_factor": 0, "autovacuum_vacuum_threshold": 5000},
+        postgresql_with={
+            "autovacuum_vacuum_scale_factor": 0,
+            "autovacuum_vacuum_threshold": 5000,
+            "toast_tuple_target": 8160,
+        },
     )
     op.create_index("changes_by_xid", "changes", ["xid"])
     op.create_table(
@@ -306,6 +310,7 @@ def upgrade() -> None:
         sa.Column("url", sa.Text(), nullable=False),
         sa.Column("secret", sa.LargeBinary(), nullable=False),
         sa.Column("event_types", postgresql.JSONB(), nullable=True),
+        sa.Column("idempotency_key", sa.Text(collation="C"), nullable=True),
         sa.PrimaryKeyConstraint("id", name=op.f("webhooks_pkey")),
         postgresql_with={"fillfactor": 70},
     )

@@ -359,7 +359,8 @@ Table(
     required("created_at", Time, default="now()"),
     required("body", JSON),
     Index("changes_by_xid", "xid"),
-    postgresql_with=CHURNING,
+    # Rows live for minutes, so compressing one would be wasted time under the lock.
+    postgresql_with={**CHURNING, "toast_tuple_target": 8_160},
 )
 
 # The outbox.
@@ -415,6 +416,7 @@ Table(
     required("url", Text),
     required("secret", LargeBinary),
     Column("event_types", JSONB),
+    Column("idempotency_key", Key),
     Index("webhooks_by_tenant", "tenant_id"),
     Index("webhooks_by_start", "after_event_id", postgresql_where=text("deleted_at IS NULL")),
     Index("webhooks_by_time", "due_at", postgresql_where=text("due_at IS NOT NULL")),

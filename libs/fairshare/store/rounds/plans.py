@@ -1,8 +1,14 @@
-"""Keeps a dispatcher's statements planned once, yet never for long on outdated table sizes."""
+"""How Postgres plans a round's statements."""
 
 from typing import Self
 
 from fairshare.store.database import Connection
+
+INDEXES_ONLY = "".join(
+    f"SET LOCAL enable_{step} = off;"
+    for step in ("seqscan", "bitmapscan", "hashjoin", "mergejoin", "material")
+)
+"""A round finds every row through an index, even in a table that looked empty when planned."""
 
 _REPLAN_AFTER_SECONDS = 2.0
 
@@ -20,7 +26,9 @@ class Replanner:
 
     @classmethod
     async def start(cls, connection: Connection) -> Self:
-        await connection.execute("SET plan_cache_mode = force_generic_plan")
+        await connection.execute(
+            INDEXES_ONLY.replace("LOCAL ", "") + "SET plan_cache_mode = force_generic_plan"
+        )
         return cls(connection)
 
     async def spent(self, seconds: float) -> None:

@@ -8,20 +8,12 @@ from fairshare.core.lifecycle import FAILURES, Event, Outcome, State, Stop, adva
 from fairshare.core.model import Booking
 from fairshare.store.database import Connection, transaction
 from fairshare.store.rounds.cache import Cache
+from fairshare.store.rounds.plans import INDEXES_ONLY
 from fairshare.store.rounds.reads import Opening
 from fairshare.store.rounds.records import Ending, Job, Lease
 from fairshare.store.rounds.writes import Writes, encode
 
-# Every row that a round touches is found through an index, even in a table that looked empty when planned.
-_BEGIN = """
-    BEGIN;
-    SET LOCAL enable_seqscan = off;
-    SET LOCAL enable_bitmapscan = off;
-    SET LOCAL enable_hashjoin = off;
-    SET LOCAL enable_mergejoin = off;
-    SET LOCAL enable_material = off;
-    SELECT FROM scheduler_state WHERE id FOR UPDATE
-"""
+_LOCK = "SELECT FROM scheduler_state WHERE id FOR UPDATE"
 
 RENEW_AFTER_GRACE_MS = 30_000
 """An agent that has not stopped a container this long after the grace period loses the lease."""
@@ -40,8 +32,11 @@ _STOP_ERRORS = {
 
 @asynccontextmanager
 async def open_round(connection: Connection, cache: Cache | None = None) -> AsyncIterator["Round"]:
-    """Take the scheduler lock, and commit on leaving. Tell nobody of a result before that."""
-    async with transaction(connection, _BEGIN):
+    """Take the scheduler lock, and commit on leaving. Tell nobody of a result before that.
+
+    `cache` is that of the connection's previous round, if it has had `plans.Replanner` started on it.
+    """
+    async with transaction(connection, f"BEGIN; {'' if cache else INDEXES_ONLY} {_LOCK}"):
         # A statement of its own, whose snapshot and clock date from after the wait for the lock.
         round_ = Round(connection, *await Cache.caught_up(connection, cache))
         yield round_

@@ -11,6 +11,7 @@ import msgspec
 from fairshare.core.lifecycle import State
 from fairshare.errors import UnavailableError
 from fairshare.store.changes import Change, LaneChange
+from fairshare.store.columns import Columns
 from fairshare.store.database import Connection, from_ms
 from fairshare.store.notifications import Channel
 from fairshare.store.rounds.records import Job, Lease
@@ -20,18 +21,18 @@ Row = tuple[Any, ...]
 _NOW = from_ms("$1::bigint")
 
 
-@dataclass(frozen=True, eq=False)
 class _Part:
     """One clause of the statement. `{rows}` stands for its input, a table `r` with these columns."""
 
-    name: str
-    columns: str
-    sql: str
+    def __init__(self, name: str, columns: str, sql: str) -> None:
+        self.name = name
+        self.columns = Columns(columns)
+        self.sql = sql
 
 
 _MOVED = _Part(
     "moved",
-    "id uuid, was_state text, was_attempt int, state text, attempt int, slot_id bigint, stop_reason text",
+    "id uuid, was_state word, was_attempt int, state word, attempt int, slot_id bigint, stop_reason word",
     f"""
     UPDATE jobs j SET state = r.state, attempt = r.attempt, slot_id = r.slot_id, stop_reason = r.stop_reason,
         started_at = CASE WHEN r.was_state = 'assigned' THEN {_NOW} ELSE j.started_at END
@@ -41,8 +42,8 @@ _MOVED = _Part(
 )
 _ENDED = _Part(
     "ended",
-    "id uuid, was_state text, was_attempt int, state text, stop_reason text, failures int, preemptions int,"
-    " overran bool, size text, ready_at bigint, started_at bigint, cpu_ms bigint, error text, result bytea,"
+    "id uuid, was_state word, was_attempt int, state word, stop_reason word, failures int, preemptions int,"
+    " overran bool, size word, ready_at bigint, started_at bigint, cpu_ms bigint, error text, result bytea,"
     " progress bytea",
     f"""
     UPDATE jobs j SET state = r.state, slot_id = NULL, stop_reason = r.stop_reason, failures = r.failures,
@@ -55,7 +56,7 @@ _ENDED = _Part(
     RETURNING 1
     """,
 )
-_PLACE = "tenant_id bigint, type text, size text, rank int, enqueue_seq bigint"
+_PLACE = "tenant_id bigint, type word, size word, rank int, enqueue_seq bigint"
 # By row address: a queue that was empty when last analysed would tempt the planner to scan it for a join.
 _TAKEN = _Part(
     "taken",
@@ -86,7 +87,7 @@ _UNDELAYED = _Part(
 _SLOTS = _Part(
     "leased",
     "id bigint, job_id uuid, attempt int, tenant_id bigint, assigned_at bigint, started_at bigint,"
-    " expires_at bigint, timeout_at bigint, stop_reason text, stop_asked_at bigint, cpu_ms bigint,"
+    " expires_at bigint, timeout_at bigint, stop_reason word, stop_asked_at bigint, cpu_ms bigint,"
     " image_digest text, progress bytea, booking json",
     f"""
     UPDATE slots s SET job_id = r.job_id, attempt = r.attempt, tenant_id = r.tenant_id,
@@ -100,8 +101,8 @@ _SLOTS = _Part(
 _ATTEMPTS = _Part(
     "attempted",
     "job_id uuid, attempt int, tenant_id bigint, assigned_at bigint, started_at bigint, cpu_ms bigint,"
-    " charged_ms bigint, peak_memory_bytes bigint, exit_code int, cpu_sampled bool, outcome text, tier text,"
-    " agent text, slot_size text, image_digest text, error text",
+    " charged_ms bigint, peak_memory_bytes bigint, exit_code int, cpu_sampled bool, outcome word, tier word,"
+    " agent text, slot_size word, image_digest text, error text",
     f"""
     INSERT INTO attempts (
         job_id, attempt, tenant_id, assigned_at, started_at, finished_at, cpu_ms, charged_ms,
@@ -115,7 +116,7 @@ _ATTEMPTS = _Part(
 )
 _BILLED = _Part(
     "billed",
-    "tenant_id bigint, ended_at bigint, type text, tier text, outcome text, attempts int, cpu_ms bigint,"
+    "tenant_id bigint, ended_at bigint, type word, tier word, outcome word, attempts int, cpu_ms bigint,"
     " slot_ms bigint",
     f"""
     INSERT INTO usage_totals AS u (tenant_id, hour, type, tier, outcome, attempts, cpu_ms, slot_ms)
@@ -146,7 +147,7 @@ _BATCHES = _Part(
 )
 _EVENTS = _Part(
     "published",
-    "tenant_id bigint, subject_id uuid, attempt int, type text",
+    "tenant_id bigint, subject_id uuid, attempt int, type word",
     f"INSERT INTO events (tenant_id, subject_id, attempt, type, created_at) SELECT *, {_NOW} FROM {{rows}}",
 )
 _GROUPS = _Part(
@@ -166,17 +167,10 @@ _RESULTS = (
 
 @cache
 def _statement(parts: tuple[_Part, ...], wake: bool) -> str:
-    clauses, parameter = [], 2
+    clauses, parameter = [], 3
     for part in parts:
-        names, arrays = [], []
-        for name, kind in (column.split() for column in part.columns.split(",")):
-            parameter += 1
-            names.append(name)
-            # Binary text is the cheapest form for the driver to send these in.
-            arrays.append(f"${parameter}::{'text[]::' if kind in ('uuid', 'json') else ''}{kind}[]")
-        rows = f"unnest({', '.join(arrays)}) AS r ({', '.join(names)})"
-        clauses.append(f"{part.name} AS ({part.sql.format(rows=rows)})")
-
+        clauses.append(f"{part.name} AS ({part.sql.format(rows=part.columns.table('r', parameter))})")
+        parameter += len(part.columns)
     results = (f"({sql})" if part in parts else "NULL" for part, sql in _RESULTS)
     notify = f"pg_notify('{Channel.WORK}', $2)" if wake else "$2::text"
     return f"WITH {', '.join(clauses)} SELECT {', '.join(results)}, {notify}, $1::bigint"
@@ -274,5 +268,5 @@ async def _execute(
     parts = tuple(part for part in rows if rows[part])
     if not parts:
         return None
-    columns = [column for part in parts for column in zip(*rows[part], strict=True)]
+    columns = [column for part in parts for column in part.columns.arguments(rows[part])]
     return await connection.fetchrow(_statement(parts, wake), now_ms, origin, *columns)
