@@ -1,5 +1,6 @@
 """Puts the application together."""
 
+from functools import cache
 from importlib.metadata import version
 
 from fastapi import FastAPI
@@ -7,7 +8,19 @@ from fastapi import FastAPI
 from fairshare_api import openapi, problems
 from fairshare_api.events import logs, streams, webhooks
 from fairshare_api.gate import Gate
-from fairshare_api.routes import bulk, health, job_types, jobs, keys, submit, tenants, workers
+from fairshare_api.routes import (
+    bulk,
+    explain,
+    health,
+    job_types,
+    jobs,
+    keys,
+    overview,
+    submit,
+    tenants,
+    usage,
+    workers,
+)
 from fairshare_api.state import ApiState
 
 ROUTERS = [
@@ -19,6 +32,9 @@ ROUTERS = [
     keys.router,
     job_types.router,
     workers.router,
+    overview.router,
+    explain.router,
+    usage.router,
     logs.router,
     streams.router,
     webhooks.router,
@@ -27,6 +43,12 @@ ROUTERS = [
 
 
 def create_app(state: ApiState) -> Gate:
+    return Gate(routed_app(), state, submit.SHORTCUTS)
+
+
+@cache
+def routed_app() -> FastAPI:
+    """It holds no state; the gate passes that in with each request."""
     app = FastAPI(
         title="Fairshare",
         summary="Runs tenants' jobs in containers, and shares the machines by measured CPU and plan tier.",
@@ -41,4 +63,4 @@ def create_app(state: ApiState) -> Gate:
     for router in ROUTERS:
         app.include_router(router)
     openapi.complete(app)
-    return Gate(app, state, submit.SHORTCUTS)
+    return app

@@ -73,5 +73,8 @@ class Directory:
 
     async def _load_catalogs(self, calls: list[None]) -> list[Catalog]:
         async with self._database.connection() as connection:
-            self.catalog = await load_catalog(connection)
+            loaded = await load_catalog(connection)
+        # While it is the same object, what others have worked out from it still holds.
+        if loaded != self.catalog:
+            self.catalog = loaded
         return [self.catalog] * len(calls)

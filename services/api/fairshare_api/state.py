@@ -14,6 +14,7 @@ from fairshare.store.policy import Catalog, load_catalog, lock_policy
 from fairshare_api.allowances import Allowance, Allowances
 from fairshare_api.directory import Directory
 from fairshare_api.events.hub import EventHub
+from fairshare_api.insight.pool import PoolWatcher
 from fairshare_api.settings import ApiSettings
 from fairshare_api.submitter import Submitter
 
@@ -30,6 +31,7 @@ class ApiState:
         self.directory = Directory(database, catalog)
         self.allowances = Allowances(settings, database)
         self.submitter = Submitter(database, self.directory)
+        self.pools = PoolWatcher(database, self.directory)
         self.events = EventHub(database, settings)
 
     @property
