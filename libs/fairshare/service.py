@@ -1,7 +1,10 @@
 """What every service does around its own work: read settings, log, and stop on a signal."""
 
 import asyncio
+import contextlib
+import gc
 import logging
+import resource
 import signal
 import sys
 from collections.abc import Callable, Coroutine
@@ -43,6 +46,7 @@ def run_service(
     try:
         settings = _read_settings(settings_class, overrides)
         _configure_logging(name, settings.log_level)
+        _tune_process()
         uvloop.run(serve_until_signalled(settings))
     except FairshareError as error:
         sys.exit(f"fairshare-{name}: {error}")
@@ -54,6 +58,16 @@ def _read_settings(settings_class: type[Settings], overrides: dict[str, Any]) ->
     except ValidationError as error:
         faults = (f"FAIRSHARE_{str(fault['loc'][0]).upper()}: {fault['msg']}" for fault in error.errors())
         raise SetupError("; ".join(faults)) from None
+
+
+def _tune_process() -> None:
+    # Each waiting client, webhook call, agent and container holds a socket or more.
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError):  # macOS reports an unlimited maximum, and then refuses it.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    # A round or a batch holds thousands of short-lived objects at once, and none of them in a cycle.
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def _configure_logging(service: str, level: str) -> None:

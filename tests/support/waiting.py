@@ -9,7 +9,7 @@ from fairshare.dev.process import run_blocking
 TIMEOUT_SECONDS = 60
 
 
-async def eventually(check, timeout_seconds=TIMEOUT_SECONDS):
+async def eventually(check, timeout_seconds=TIMEOUT_SECONDS, poll_seconds=0.05):
     """The first truthy result of `check()`, which may be async. An AssertionError means "not yet"."""
     deadline = time.monotonic() + timeout_seconds
     while True:
@@ -22,9 +22,9 @@ async def eventually(check, timeout_seconds=TIMEOUT_SECONDS):
         except AssertionError:
             if time.monotonic() > deadline:
                 raise
-        await asyncio.sleep(0.05)
+        await asyncio.sleep(poll_seconds)
 
 
-def wait_until(check, timeout_seconds=TIMEOUT_SECONDS):
+def wait_until(check, timeout_seconds=TIMEOUT_SECONDS, poll_seconds=0.05):
     """`eventually` for tests that are not async."""
-    return run_blocking(eventually(check, timeout_seconds))
+    return run_blocking(eventually(check, timeout_seconds, poll_seconds))

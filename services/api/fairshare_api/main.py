@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import gc
 import os
-import resource
 import socket
 from collections.abc import Iterator
 
@@ -82,10 +81,6 @@ async def serve(settings: ApiSettings, stopping: asyncio.Event) -> None:
 
 
 def main() -> None:
-    # Each waiting client and each webhook call holds a socket.
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with contextlib.suppress(ValueError):  # macOS reports an unlimited maximum, and then refuses it.
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     run_service("api", ApiSettings, serve)
 
 
