@@ -201,3 +201,19 @@ async def test_one_bad_event_stops_no_other(outbox, relay, receiver, monkeypatch
     await receiver.has_accepted(await outbox.emit())
     [failure] = await eventually(lambda: failures(relay.admin, webhook))
     assert "fault in Fairshare" in failure["error"]
+
+
+async def test_delivery_goes_on_after_every_connection_is_cut(outbox, relay, receiver):
+    async def cut_once(_request, _event):
+        receiver.answer = always(200)
+        async with relay.database.session() as connection:
+            await connection.execute(
+                "SELECT pg_terminate_backend(pid) FROM pg_stat_activity"
+                " WHERE datname = current_database() AND pid <> pg_backend_pid()"
+            )
+        return 200
+
+    receiver.answer, receiver.url = cut_once, receiver.url.replace("127.0.0.1", "localhost")
+    await receiver.register(relay.admin, ADMIN)
+    await receiver.has_accepted(await outbox.emit(50, LIFE))
+    assert [list(events.values()) for events in receiver.first_arrivals().values()] == [LIFE] * 50

@@ -33,6 +33,17 @@ async def test_the_secret_is_shown_once(acme):
     assert (await acme.get("/v1/webhooks")).json() == {"items": []}
 
 
+async def test_a_repeated_registration_gives_the_same_webhook(api, acme):
+    def register(client, body=HOOK):
+        return client.post("/v1/webhooks", json=body, headers={"Idempotency-Key": "k"})
+
+    replies = await asyncio.gather(*(register(acme) for _ in range(3)))
+    assert sorted(reply.status_code for reply in replies) == [200, 200, 201]
+    assert len({reply.text for reply in replies}) == 1
+    assert (await register(acme, {"url": "https://hooks.test/other"})).json()["code"] == "key_reused"
+    assert (await register(await api.tenant("other"))).status_code == 201
+
+
 async def test_a_webhook_is_its_owners_alone(api, acme):
     other = await api.tenant("other")
     mine = (await acme.post("/v1/webhooks", json=HOOK)).json()["id"]

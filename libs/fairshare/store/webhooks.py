@@ -18,7 +18,10 @@ MAX_WEBHOOKS = 10
 
 _OWNED = "(tenant_id = $1 OR tenant_id IS NULL AND $1::bigint IS NULL) AND deleted_at IS NULL"
 _COLUMNS = "id, url, ARRAY(SELECT jsonb_array_elements_text(event_types)), created_at"
-_DELETE = "UPDATE webhooks SET deleted_at = now(), due_at = NULL, holder = NULL, url = '', secret = ''"
+_DELETE = """
+    UPDATE webhooks
+    SET deleted_at = now(), due_at = NULL, holder = NULL, url = '', secret = '', idempotency_key = NULL
+"""
 
 
 @dataclass(frozen=True)
@@ -42,16 +45,28 @@ class Failure:
 
 
 async def create_webhook(
-    connection: Connection, tenant_id: int | None, url: str, secret: bytes, event_types: Sequence[str]
-) -> Webhook:
-    # Keeps two registrations from both taking the last place, and one from outliving its tenant.
+    connection: Connection,
+    tenant_id: int | None,
+    url: str,
+    secret: bytes,
+    event_types: Sequence[str],
+    idempotency_key: str | None,
+) -> tuple[Webhook, bytes]:
+    """The new webhook and its secret, or those that were made earlier under the same key."""
+    # Keeps two registrations from both taking the last place or one key, and one from outliving its tenant.
     await lock_relay(connection)
+    if earlier := await connection.fetchrow(
+        f"SELECT secret, {_COLUMNS} FROM webhooks WHERE {_OWNED} AND idempotency_key = $2",
+        tenant_id,
+        idempotency_key,
+    ):
+        return Webhook(*earlier[1:]), earlier[0]
     if len(await list_webhooks(connection, tenant_id)) >= MAX_WEBHOOKS:
         raise ConflictError(f"there are already {MAX_WEBHOOKS} webhooks, which is the limit; delete one")
     row = await connection.fetchrow(
         f"""
-        INSERT INTO webhooks (id, tenant_id, url, secret, event_types, after_event_id)
-        SELECT gen_random_uuid(), $1, $2, $3, $4, {NEWEST_ID}
+        INSERT INTO webhooks (id, tenant_id, url, secret, event_types, idempotency_key, after_event_id)
+        SELECT gen_random_uuid(), $1, $2, $3, $4, $5, {NEWEST_ID}
         WHERE $1::bigint IS NULL OR EXISTS (SELECT FROM tenants WHERE id = $1 AND deleted_at IS NULL)
         RETURNING {_COLUMNS}
         """,
@@ -59,10 +74,11 @@ async def create_webhook(
         url,
         secret,
         msgspec.json.encode(event_types).decode() if event_types else None,
+        idempotency_key,
     )
     if row is None:
         raise NotFoundError("the tenant has been deleted")
-    return Webhook(*row)
+    return Webhook(*row), secret
 
 
 async def list_webhooks(connection: Connection, tenant_id: int | None) -> list[Webhook]:
@@ -104,7 +120,7 @@ async def list_failures(
 async def redeliver(
     connection: Connection, tenant_id: int | None, webhook_id: str, event_ids: Sequence[int]
 ) -> int:
-    """Make these failed deliveries due now, with all that wait for the same jobs. Returns how many failed."""
+    """Make these failed deliveries due now, with all that wait for the same jobs. Returns their number."""
     await _require(connection, tenant_id, webhook_id)
     await lock_relay(connection)
     count: int = await connection.fetchval(

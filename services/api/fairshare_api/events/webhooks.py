@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Query
+from fastapi import APIRouter, Depends, Header, Query, Response
 from pydantic import Field
 
 from fairshare.config.fields import Model
@@ -17,12 +17,16 @@ from fairshare_api.events.addresses import parse_url
 from fairshare_api.events.documents import EventType
 from fairshare_api.events.streams import MAX_EVENT_ID
 from fairshare_api.parameters import Id, PageSize
+from fairshare_api.problems import RefusedError
 from fairshare_api.state import Api
 
 _SECRET_BYTES = 32
 _MAX_REDELIVERIES = 1_000
 
 Cursor = Annotated[str, Query(pattern=r"^[0-9]{1,18}$", description="The last reply's `next_cursor`.")]
+IdempotencyKey = Annotated[
+    str | None, Header(pattern=r"^[ -~]{1,255}$", description="Makes a repeat safe while the webhook exists.")
+]
 
 
 class WebhookRequest(Model):
@@ -61,18 +65,33 @@ class Redelivered:
     next_cursor: str | None
 
 
+_REPEAT = {"model": NewWebhook, "description": "The webhook that this Idempotency-Key made earlier."}
+
+
 def _routes(router: APIRouter, noun: str, owner: Callable[..., Awaitable[int | None]]) -> APIRouter:
     owned = Depends(owner)
 
-    @router.post("", status_code=201, name=f"create_{noun}")
-    async def create(api: Api, db: Db, body: WebhookRequest, tenant_id: int | None = owned) -> NewWebhook:
+    @router.post("", status_code=201, name=f"create_{noun}", responses={200: _REPEAT})
+    async def create(
+        api: Api,
+        db: Db,
+        body: WebhookRequest,
+        response: Response,
+        idempotency_key: IdempotencyKey = None,
+        tenant_id: int | None = owned,
+    ) -> NewWebhook:
         """It gets the events from now on. The secret is shown only here."""
-        url, secret = parse_url(body.url), secrets.token_bytes(_SECRET_BYTES)
+        url, new_secret = parse_url(body.url), secrets.token_bytes(_SECRET_BYTES)
         if tenant_id is not None:
             api.events.guard.check_url(url)
         event_types = sorted(set(body.event_types or ()))
         async with db.transaction() as connection:
-            webhook = await webhooks.create_webhook(connection, tenant_id, str(url), secret, event_types)
+            webhook, secret = await webhooks.create_webhook(
+                connection, tenant_id, str(url), new_secret, event_types, idempotency_key
+            )
+        if (webhook.url, webhook.event_types) != (str(url), event_types):
+            raise RefusedError(422, "key_reused", "this Idempotency-Key was used for a different webhook")
+        response.status_code = 201 if secret == new_secret else 200
         return NewWebhook(**vars(webhook), secret=spell_secret(secret))
 
     @router.get("", name=f"list_{noun}s")
