@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import os
 import socket
 from collections.abc import Iterator
@@ -73,9 +72,6 @@ async def serve_http(state: ApiState, listener: socket.socket) -> None:
 async def serve(settings: ApiSettings, stopping: asyncio.Event) -> None:
     with bind(settings.api_listen) as listener:
         async with open_state(settings, stopping) as state:
-            # Otherwise a large batch sets off collections that walk everything imported.
-            gc.freeze()
-            gc.set_threshold(20_000)
             log.info("listening", address=settings.api_listen)
             await serve_http(state, listener)
 
