@@ -21,7 +21,7 @@ async def test_totals_equal_the_attempts_and_outlive_them(api, acme, stage):
     await submit(acme)
     [traced] = csv.DictReader((await api.admin.get("/v1/admin/trace")).text.splitlines())
     assert 10 <= float(traced.pop("run_seconds")) < 100
-    assert list(traced.values()) == [job, "acme", "gold", "echo", "sm", "0.0", "2.001", "60.0", "16", "0"]
+    assert list(traced.values()) == [job, "acme", "gold", "echo", "sm", "0.0", "2.001", "60.0", "", "0"]
 
     await api.admin.delete("/v1/admin/tenants/acme")
     kept = (await read(api.admin, "/v1/admin/usage", tenant="acme"))["items"]

@@ -6,6 +6,7 @@ from importlib.metadata import version
 from fastapi import FastAPI
 
 from fairshare_api import openapi, problems
+from fairshare_api.console import serving as console
 from fairshare_api.events import logs, streams, webhooks
 from fairshare_api.gate import Gate
 from fairshare_api.routes import (
@@ -39,6 +40,7 @@ ROUTERS = [
     streams.router,
     webhooks.router,
     webhooks.admin_router,
+    console.router,
 ]
 
 

@@ -9,6 +9,7 @@ from fairshare.core.charging import estimate_ms
 from fairshare.core.fixed import ONE, span
 from fairshare.core.lifecycle import Outcome
 from fairshare.core.model import Group
+from fairshare.core.usage import handicap
 from fairshare.store.standing import COUNTED_AHEAD, OwnLane, PoolSlot, Subject
 from fairshare_api.insight import forecast
 from fairshare_api.insight.forecast import Flow, Openings
@@ -173,14 +174,16 @@ class Place:
 
     def _flow(self, tenant: Contender, cost_ms: float, jobs: int, copies: float) -> Flow:
         pool, home, terms = self._pool, self._groups[0], tenant.terms
-        lead = tenant.account.finish_tags.get(home, 0) - pool.groups.get(home, Group()).clock
-        stride = cost_ms * ONE / tenant.weight
-        # The spread term, for a slot at the middle position.
-        spread = min(cost_ms, pool.rules.spread_cap_ms) * ONE / tenant.weight / 2 if pool.rules.spread else 0
+        group = pool.groups.get(home, Group())
+        lead = tenant.account.finish_tags.get(home, 0) - group.clock
+        # What the ranking adds to a start tag, for a slot at the middle position.
+        setback_ms = group.typical_ms * handicap(pool.rules, terms, tenant.account, pool.now_ms) / ONE
+        if pool.rules.spread:
+            setback_ms += min(cost_ms, pool.rules.spread_cap_ms) / 2
         caps = [terms.max_running, terms.max_inflight_ms and max(int(terms.max_inflight_ms / cost_ms), 1)]
         return Flow(
-            start=max(lead, 0) / span(1, ONE) + spread,
-            stride=stride,
+            start=max(lead, 0) / span(1, ONE) + setback_ms * ONE / tenant.weight,
+            stride=cost_ms * ONE / tenant.weight,
             slot_ms=max(pool.slot_ms(tenant, cost_ms), 1),
             jobs=jobs,
             jobs_per_ms=self._arrivals_per_ms(tenant),

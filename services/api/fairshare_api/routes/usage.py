@@ -159,12 +159,12 @@ async def _trace_pages(db: Db, catalog: Catalog, after_id: str, before_id: str) 
 def _trace_row(catalog: Catalog, job: TracedJob, origin_ms: int) -> Sequence[Any]:
     if job.run_ms is None or job.cpu_ms is None:
         return ()
-    job_type, tier = catalog.job_types.get(job.type), catalog.policy.tiers.get(job.tier)
+    job_type = catalog.job_types.get(job.type)
     return (
         *(job.id, job.tenant, job.tier, job.type, job.size),
         *(time_ms / 1_000 for time_ms in (job.due_ms - origin_ms, max(job.run_ms, 1), job.cpu_ms)),
         job.declared_ms / 1_000 if job.declared_ms else job_type and job_type.est_cpu_seconds,
-        job.max_running or (tier and tier.max_running),
+        job.max_running,
         job.priority,
     )
 
