@@ -36,6 +36,7 @@ async def apply(
     # A name that Postgres cannot hold is not stored there, and validation refuses it below.
     names = [name for name in tenants if name.isprintable()] if isinstance(tenants, dict) else []
     async with Database.open(url) as database, database.transaction() as connection:
+        await store.allow_slow_transaction(connection)
         await store.lock_policy(connection)
         catalog = await store.load_catalog(connection)
         plans = await store.load_plans(connection, names)

@@ -31,6 +31,13 @@ async def lock_policy(connection: Connection) -> None:
     await connection.execute("SELECT FROM policy FOR UPDATE")
 
 
+async def allow_slow_transaction(connection: Connection) -> None:
+    """Checking and writing a file of 100,000 tenants takes longer than a session's usual limits."""
+    await connection.execute(
+        "SET LOCAL idle_in_transaction_session_timeout = '30s'; SET LOCAL tcp_user_timeout = '30s'"
+    )
+
+
 async def load_catalog(connection: Connection) -> Catalog:
     rows = await connection.fetch(
         "SELECT NULL, settings, prepare_secret FROM policy UNION ALL SELECT name, spec, NULL FROM job_types"
