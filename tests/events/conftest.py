@@ -1,5 +1,7 @@
 import pytest
 
+from fairshare.config.tenant import TenantSettings
+from fairshare.store.policy import save_plans
 from tests.api.harness import running_replica
 from tests.events.outbox import Outbox
 from tests.events.receiver import Receiver
@@ -19,14 +21,16 @@ async def acme(api):
 
 @pytest.fixture
 async def relay(database_url):
-    """A second replica, which delivers, and lets tenants' webhooks reach loopback receivers."""
+    """A replica which delivers, and lets tenants' webhooks reach loopback receivers."""
     async with running_replica(database_url, relay=True, webhook_allowed_networks="127.0.0.1") as replica:
         yield replica
 
 
 @pytest.fixture
-def outbox(api, acme):
-    return Outbox(api.database)
+async def outbox(database):
+    async with database.transaction() as connection:
+        await save_plans(connection, {"acme": TenantSettings(tier="gold")})
+    return Outbox(database)
 
 
 @pytest.fixture
