@@ -5,7 +5,8 @@ from contextlib import asynccontextmanager
 
 import httpx
 
-from fairshare_api.main import bind, serve_http
+from fairshare.listening import bind
+from fairshare_api.main import serve_http
 from fairshare_api.settings import ApiSettings
 from fairshare_api.state import open_state
 
@@ -44,7 +45,7 @@ async def running_replica(database_url, relay=False, **overrides):
     started, stopping = asyncio.Future(), asyncio.Event()
 
     async def serve():
-        with bind("127.0.0.1:0") as listener:
+        with bind("127.0.0.1:0", "FAIRSHARE_API_LISTEN") as listener:
             async with open_state(settings, stopping) as state:
                 started.set_result(Replica(state, f"http://127.0.0.1:{listener.getsockname()[1]}"))
                 await serve_http(state, listener)

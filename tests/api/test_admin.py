@@ -39,6 +39,7 @@ async def test_bad_settings_are_refused_with_their_cause(api, acme, tmp_path):
         ("PUT job-types/a", ECHO | {"command": ["x\0y"]}, "command"),
         ("PUT job-types/a", ECHO | {"size": "xl"}, "unknown size"),
         ("PATCH job-types/echo", {"size": "lg", "max_size": "sm"}, "smaller"),
+        ("PATCH job-types/echo", {"size": "sm", "max_size": "sm", "escalate": True}, "escalate"),
         ("PUT job-types/a", ECHO | {"payload_schema": {"type": "thing"}}, "payload_schema.type"),
         ("PUT job-types/a", ECHO | {"payload_schema": {"pattern": "(?=a)"}}, "payload_schema"),
         (

@@ -6,6 +6,7 @@ from pytest import approx
 from fairshare.protocol import worker_pb2 as pb
 from fairshare_api.insight.forecast import Flow, Openings, wait_ms
 from tests.api.running import read, start, submit, submit_many
+from tests.support.waiting import eventually
 
 
 async def explain(client, job_id):
@@ -108,6 +109,20 @@ def test_a_rival_takes_its_share_unless_it_lacks_jobs_or_is_capped(rival, expect
     own, slots = Flow(start=0, stride=1, slot_ms=100, jobs=100), Openings([0] * 4)
     rivals = [Flow(start=0, stride=1, slot_ms=100, **rival)]
     assert wait_ms(own, rivals, slots, None) == approx(expected_ms, rel=0.05)
+
+
+async def test_the_picture_of_a_large_pool_is_kept_and_then_renewed(api, acme, stage):
+    await stage.agent(*["sm"] * 200)
+    job = await submit(acme)
+    assert (await explain(acme, job))["reason"] == "next"
+    await api.admin.patch("/v1/admin/job-types/echo", json={"paused": True})
+    assert (await explain(acme, job))["reason"] == "type_paused"
+    await submit(acme)
+
+    async def counted():
+        return (await read(api.admin, "/v1/admin/overview"))["queued"] == 2
+
+    await eventually(counted)
 
 
 async def test_the_overview_sets_shares_held_against_shares_due(api, acme, stage):

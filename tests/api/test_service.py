@@ -9,8 +9,8 @@ import pytest
 
 from fairshare.dev.postgres import Postgres
 from fairshare.errors import SetupError
+from fairshare.listening import bind
 from fairshare.store.migrate import migrate
-from fairshare_api.main import bind
 from tests.api.harness import ECHO, running_replica
 from tests.api.running import JOB
 from tests.support.waiting import eventually
@@ -30,7 +30,7 @@ def test_a_taken_port_and_a_bad_address_say_what_to_do():
     ):
         bind(f"127.0.0.1:{taken.getsockname()[1]}")
     with pytest.raises(SetupError, match="host:port"):
-        bind("localhost")
+        bind("localhost", "FAIRSHARE_API_LISTEN")
 
 
 async def test_sigterm_answers_the_requests_under_way_and_logs_no_secret(empty_system):

@@ -70,6 +70,8 @@ async def delete_tenant(connection: Connection, tenant_id: int) -> None:
 
     Call it in a transaction, after `lock_policy`; `erase_tenant` does the rest.
     """
+    # First, because it may wait for the relay, and submits wait for the row that is closed next.
+    await delete_webhooks_of(connection, tenant_id)
     await connection.execute(
         """
         WITH closed AS (UPDATE admissions SET closed = true WHERE tenant_id = $1),
@@ -78,7 +80,6 @@ async def delete_tenant(connection: Connection, tenant_id: int) -> None:
         """,
         tenant_id,
     )
-    await delete_webhooks_of(connection, tenant_id)
     await announce(connection, Change(tenants=[tenant_id]))
     await notify(connection, Channel.SETTINGS)
 

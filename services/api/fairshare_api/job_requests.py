@@ -3,6 +3,7 @@
 import hashlib
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated
@@ -14,6 +15,7 @@ from msgspec import Meta, Raw
 from fairshare.config.fields import YEAR_SECONDS, nearest
 from fairshare.config.job_type import JobType
 from fairshare.config.payload_schema import check_payload, compile_schema
+from fairshare.config.policy import MIB
 from fairshare.config.rules import to_ms
 from fairshare.errors import InvalidError
 from fairshare.json_limits import check_nesting
@@ -53,11 +55,13 @@ _decode_exactly = msgspec.json.Decoder(float_hook=lambda digits: Raw(digits.enco
 
 
 def fingerprint(body: bytes) -> bytes:
-    """The same for two bodies that differ only in spacing and in the order of keys."""
-    try:
-        body = _encode_sorted(_decode_exactly(body))
-    except (msgspec.DecodeError, RecursionError):
-        body = body.strip()
+    """The same for two bodies that differ only in spacing and in the order of keys.
+
+    A large body is taken as it is, since parsing it whole could take many times its size in memory.
+    """
+    if len(body) <= MIB:
+        with suppress(msgspec.DecodeError, RecursionError):
+            body = _encode_sorted(_decode_exactly(body))
     return hashlib.sha256(body).digest()[:16]
 
 

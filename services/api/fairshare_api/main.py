@@ -2,14 +2,14 @@
 
 import asyncio
 import contextlib
-import os
 import socket
 from collections.abc import Iterator
 
 import structlog
 import uvicorn
 
-from fairshare.errors import SetupError
+from fairshare.listening import bind
+from fairshare.monitoring.readiness import ready_when
 from fairshare.service import run_service
 from fairshare_api.app import create_app
 from fairshare_api.settings import ApiSettings
@@ -27,18 +27,6 @@ class _Server(uvicorn.Server):
     def capture_signals(self) -> Iterator[None]:
         """`run_service` has the signals."""
         yield
-
-
-def bind(address: str) -> socket.socket:
-    host, _, port = address.rpartition(":")
-    if not port.isdecimal() or int(port) > 65_535:
-        raise SetupError(f"FAIRSHARE_API_LISTEN is {address!r}; write it as host:port")
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        return socket.create_server((host.strip("[]"), int(port)), family=family)
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "unknown host"
-        raise SetupError(f"cannot listen on {address}: {cause}. Change FAIRSHARE_API_LISTEN") from None
 
 
 async def serve_http(state: ApiState, listener: socket.socket) -> None:
@@ -70,8 +58,9 @@ async def serve_http(state: ApiState, listener: socket.socket) -> None:
 
 
 async def serve(settings: ApiSettings, stopping: asyncio.Event) -> None:
-    with bind(settings.api_listen) as listener:
+    with bind(settings.api_listen, "FAIRSHARE_API_LISTEN") as listener:
         async with open_state(settings, stopping) as state:
+            ready_when(state.is_ready)
             log.info("listening", address=settings.api_listen)
             await serve_http(state, listener)
 

@@ -2,9 +2,10 @@
 
 from typing import Annotated, Any, TypeVar
 
-from pydantic import Field, create_model
+from pydantic import Field, ValidationError, create_model
 
-from fairshare.config.fields import Model
+from fairshare.config.fields import Model, describe
+from fairshare.errors import InvalidError
 
 Settings = TypeVar("Settings", bound=Model)
 
@@ -20,4 +21,9 @@ def patch_of(model: type[Model]) -> type[Model]:
 
 
 def patched(settings: Settings, patch: Model) -> Settings:
-    return settings.model_copy(update={name: getattr(patch, name) for name in patch.model_fields_set})
+    """The whole is checked again, since a change may contradict a field that stays."""
+    changes = {name: getattr(patch, name) for name in patch.model_fields_set}
+    try:
+        return settings.model_validate(dict(settings) | changes)
+    except ValidationError as error:
+        raise InvalidError(describe(error)) from None

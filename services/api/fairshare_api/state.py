@@ -38,6 +38,13 @@ class ApiState:
     def heartbeat_seconds(self) -> float:
         return self.directory.catalog.policy.scheduler.heartbeat_interval_seconds
 
+    async def is_ready(self) -> bool:
+        """False once shutdown has begun. Raises `UnavailableError` if Postgres cannot be reached."""
+        if self.stopping.is_set():
+            return False
+        await self.directory.fresh_catalog()
+        return True
+
     @asynccontextmanager
     async def changing(self, allowance: Allowance) -> AsyncIterator[Connection]:
         """A transaction for a change of settings, which this replica's very next request will see."""

@@ -28,7 +28,8 @@ _HISTORIES = 200
 _ALWAYS_FRESH_ROWS = 50
 _ROWS_PER_SECOND = 1_000
 """A picture with this many slots and tenants is kept for a second, which bounds the work of reading it."""
-_STALE_FOR_SECONDS = 30
+_STALE_FACTOR = 3
+"""Up to this many times as old, it is still served while the next one is read."""
 _NO_TIMEOUT_MS = 2**53
 
 
@@ -147,32 +148,30 @@ class PoolWatcher:
         self._directory = directory
         self._read = Batcher(self._read_for_all)
         self._kept: Pool | None = None
-        self._fresh_until = 0.0
+        self._read_at = self._lifetime_seconds = 0.0
+        self._reading: asyncio.Future[Pool] | None = None
 
     async def pool(self) -> Pool:
-        overdue_seconds = time.monotonic() - self._fresh_until
+        kept, age_seconds = self._kept, time.monotonic() - self._read_at
         # Another catalog may have types, tiers or pauses that the kept picture does not know.
         if (
-            self._kept is None
-            or overdue_seconds > _STALE_FOR_SECONDS
-            or self._kept.catalog is not self._directory.catalog
+            kept is None
+            or kept.catalog is not self._directory.catalog
+            or age_seconds > _STALE_FACTOR * self._lifetime_seconds
         ):
             return await self._read(None)
-        if overdue_seconds > 0:
-            self._fresh_until = time.monotonic() + _STALE_FOR_SECONDS
-            self._read(None).add_done_callback(self._forget_on_failure)
-        return self._kept
-
-    def _forget_on_failure(self, reading: asyncio.Future[Pool]) -> None:
-        if reading.exception():
-            self._kept = None
+        if age_seconds > self._lifetime_seconds and (self._reading is None or self._reading.done()):
+            self._reading = self._read(None)
+            # If it fails, the picture ages until a caller has to wait, and that caller gets the error.
+            self._reading.add_done_callback(lambda reading: reading.exception())
+        return kept
 
     async def _read_for_all(self, calls: list[None]) -> list[Pool]:
         async with self._database.connection() as connection:
             pool = await _read_pool(connection, self._directory.catalog)
         rows = len(pool.slots) + len(pool.tenants)
         self._kept = pool if rows > _ALWAYS_FRESH_ROWS else None
-        self._fresh_until = time.monotonic() + rows / _ROWS_PER_SECOND
+        self._read_at, self._lifetime_seconds = time.monotonic(), rows / _ROWS_PER_SECOND
         return [pool] * len(calls)
 
 

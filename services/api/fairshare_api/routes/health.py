@@ -25,7 +25,6 @@ async def check_health() -> Health:
 @router.get("/readyz")
 async def check_readiness(api: Api) -> Health:
     """The process can reach the database and is not shutting down."""
-    if api.stopping.is_set():
+    if not await api.is_ready():
         raise RefusedError(503, "unavailable", "this replica is shutting down", retry_after_seconds=1)
-    await api.directory.fresh_catalog()
     return Health("ok")
