@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -51,7 +52,7 @@ def read_json(argument: str, what: str = "the payload") -> Raw:
 
 def read_parts(name: str, defaults: NewJob, batch_size: int, key: str) -> Iterator[Part]:
     """Each part's key stands for all the jobs up to its end, so a second run repeats the first's keys."""
-    digest, size_bytes = hashlib.sha256(key.encode(errors="replace")), 0
+    digest, size_bytes = hashlib.sha256(ascii((key, batch_size)).encode()), 0
     line_numbers: list[int] = []
     jobs: list[_Line] = []
     for number, job in _read_jobs(name, defaults):
@@ -94,11 +95,19 @@ def _parse(text: str, kind: type[T], place: str, hint: str = "") -> T:
     if not text.strip():
         raise InvalidError(f"{place} is empty")
     try:
-        return msgspec.json.decode(text, type=kind)
+        return msgspec.json.decode(text, type=kind, strict=False)
     except RecursionError:
         raise InvalidError(f"{place} is nested too deeply") from None
     except ValueError as error:
-        raise InvalidError(f"{place}: {error}{hint}") from None
+        raise InvalidError(f"{place}: {_with_excerpt(str(error), text)}{hint}") from None
+
+
+def _with_excerpt(message: str, text: str) -> str:
+    """People do not count bytes, so the parser's offset becomes the text that stands there."""
+    if not (offset := re.search(r"\(byte (\d+)\)", message)):
+        return message
+    excerpt = text.encode(errors="replace")[int(offset[1]) :][:24].decode(errors="ignore").rstrip()
+    return message.replace(offset[0], f"at {excerpt!r}" if excerpt else "at the end")
 
 
 @contextmanager

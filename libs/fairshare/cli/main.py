@@ -8,7 +8,7 @@ from typing import Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from fairshare.cli import simulate, system
+from fairshare.cli import check, simulate, system
 from fairshare.cli.escapes import printable_lines
 from fairshare.errors import FairshareError
 
@@ -68,6 +68,7 @@ class _Commands(TyperGroup):
 
 app = typer.Typer(cls=_Commands, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 app.add_typer(system.commands)
+app.add_typer(check.commands)
 app.add_typer(simulate.commands)
 
 
@@ -80,8 +81,9 @@ def fairshare() -> None:
 
 
 def main() -> None:
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    # JSON is UTF-8 whatever the locale.
+    sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app()
-    except FairshareError as error:
+    except (FairshareError, OSError) as error:
         sys.exit(f"fairshare: {printable_lines(str(error))}")

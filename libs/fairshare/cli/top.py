@@ -18,12 +18,13 @@ from fairshare.cli.connection import Json, TenantName, connect_admin, connect_te
 from fairshare.cli.escapes import printable
 from fairshare.cli.terminal import as_json, cell, counted, duration
 from fairshare.client import Client, Job, Overview, State, UnavailableError
-from fairshare.client.admin_models import GroupOverview
+from fairshare.client.admin_models import GroupOverview, TenantOverview
 
 commands = typer.Typer()
 
 _COLOURS = (39, 208, 41, 205, 220, 141, 44, 203, 113, 69, 180, 170)
 _MOST_ROWS = 1_000
+_WIDE_COLUMNS = 80
 
 
 class _Palette:
@@ -104,19 +105,26 @@ def _pool(overview: Overview, palette: _Palette, width: int) -> RenderableType:
         if group.slots or waiting:
             busy = f"{group.slots - group.idle:,}/{group.slots:,}"
             groups.add_row(group.size, _bar(group, palette, max(10, width - 42)), busy, waiting)
-    tenants = _table("TENANT", "TIER", numbers=["WEIGHT", "RUNNING", "QUEUED", "SHARE", "DUE", "RECENT CPU"])
-    for tenant in overview.tenants:
-        tenants.add_row(
-            Text(printable(tenant.name), palette.style(tenant.name)),
-            printable(tenant.tier) + " (paused)" * tenant.paused,
-            f"{tenant.weight:.3g}/{tenant.base_weight:.3g}",
+    tenants = _tenants(overview.tenants, palette, wide=width >= _WIDE_COLUMNS)
+    return Group(_heading(heading), "", groups if slots else "No agent is connected.", "", tenants)
+
+
+def _tenants(tenants: list[TenantOverview], palette: _Palette, wide: bool) -> Table:
+    details = ["TIER", "WEIGHT", "RECENT CPU"] if wide else []
+    table = _table("TENANT", numbers=["RUNNING", "QUEUED", "SHARE", "DUE", *details])
+    for tenant in tenants:
+        row = [
             f"{tenant.running:,}" + ("" if tenant.max_running is None else f"/{tenant.max_running:,}"),
             f"{tenant.queued:,}",
             f"{tenant.share:.0%}",
-            f"{tenant.share_due:.0%}",
+            "paused" if tenant.paused else f"{tenant.share_due:.0%}",
+            printable(tenant.tier),
+            f"{tenant.weight:.3g}/{tenant.base_weight:.3g}",
             duration(tenant.usage_cpu_seconds),
-        )
-    return Group(_heading(heading), "", groups if slots else "No agent is connected.", "", tenants)
+        ]
+        name = Text(printable(tenant.name), palette.style(tenant.name), no_wrap=True)
+        table.add_row(name, *row[: len(table.columns) - 1])
+    return table
 
 
 def _bar(group: GroupOverview, palette: _Palette, width: int) -> Text:
@@ -152,6 +160,6 @@ def _heading(text: str) -> Text:
 
 
 def _table(*words: str, numbers: Iterable[str]) -> Table:
-    columns = [Column(title, no_wrap=True, max_width=36) for title in words]
+    columns = [Column(title) for title in words]
     columns += [Column(title, justify="right", no_wrap=True) for title in numbers]
     return Table(*columns, box=None, pad_edge=False)
