@@ -4,7 +4,7 @@ PROTO_OUT ?= libs
 # Many tests run several processes each, so more workers than this only crowd the machine.
 PYTEST_FLAGS ?= --numprocesses=auto --maxprocesses=4 --dist=loadfile
 
-.PHONY: setup demo test lint bench bench-scale proto requirements
+.PHONY: setup demo test test-deploy lint bench bench-scale proto requirements
 
 setup: .venv/.installed
 
@@ -20,11 +20,17 @@ demo: setup
 test: setup
 	$(BIN)/pytest $(PYTEST_FLAGS)
 
+# Builds the images and runs them, as root. It installs Compose and the Kubernetes programs itself.
+test-deploy: setup
+	@test "$$(id -u)" = 0 && command -v debootstrap docker >/dev/null \
+		|| { echo "This needs root, Docker and Debian's debootstrap package."; exit 1; }
+	CI=true $(BIN)/pytest -m deploy --timeout=1200 tests/deploy
+
 lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 	@out=$$(mktemp -d) && trap 'rm -r $$out' EXIT && $(MAKE) --silent proto PROTO_OUT=$$out && \
 	for file in worker_pb2.py worker_pb2.pyi; do \
 		cmp $$out/fairshare/protocol/$$file libs/fairshare/protocol/$$file \

@@ -9,7 +9,7 @@ import fcntl
 import os
 import shutil
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +17,7 @@ from pathlib import Path
 from fairshare.errors import SetupError
 from fairshare_agent.clock import now
 
+_PREFIX = "fairshare-agent-"
 _WAIT_SECONDS = 10
 
 
@@ -30,7 +31,7 @@ class Home:
 async def claim_home(scope: str, agent_name: str) -> AsyncIterator[Home]:
     deadline = now() + _WAIT_SECONDS
     try:
-        folder = Path(tempfile.gettempdir(), f"fairshare-agent-{scope}")
+        folder = Path(tempfile.gettempdir(), _PREFIX + scope)
         while (lock_fd := _lock(folder)) is None:
             if now() > deadline:
                 raise SetupError(f"an agent named {agent_name} already runs here; choose another --name")
@@ -44,6 +45,16 @@ async def claim_home(scope: str, agent_name: str) -> AsyncIterator[Home]:
         if _still_at(lock_fd, folder):
             shutil.rmtree(folder, ignore_errors=True)
         os.close(lock_fd)
+
+
+def abandoned_homes() -> Iterator[tuple[str, Path]]:
+    """The scope and folder of each agent that died with its watchdog. Each is locked until the next."""
+    for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
+        if (lock_fd := _lock(folder)) is not None:
+            try:
+                yield folder.name.removeprefix(_PREFIX), folder
+            finally:
+                os.close(lock_fd)
 
 
 def _lock(folder: Path) -> int | None:
