@@ -129,6 +129,16 @@ async def test_a_parent_that_stays_bills_each_job_for_its_own_use(tmp_path, unif
     assert await run(1_000, 5_000, 700) == Usage(700, 700, sampled=False)
 
 
+async def test_parents_are_found_again_when_a_restarted_engine_moves_them(tmp_path):
+    accounting = Accounting(Cgroups(tmp_path, "scope"))
+    parent = accounting.cgroups.parent(0, systemd=False)
+    write_cgroup(tmp_path, False, f"pod/first{parent}", 1, 1)
+    assert await accounting.sees(parent)
+
+    (tmp_path / "cpuacct/pod/first").rename(tmp_path / "cpuacct/pod/second")
+    assert await accounting.sees(parent)
+
+
 @pytest.fixture
 def docker_config(tmp_path, monkeypatch):
     monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))

@@ -20,20 +20,23 @@ class Accounting:
 
     def __init__(self, cgroups: Cgroups) -> None:
         self.cgroups = cgroups
-        self._searched = False
+        self._in_reach: bool | None = None
         self._searching = asyncio.Lock()
 
     async def sees(self, parent: str) -> bool:
         async with self._searching:
-            if not self._searched and self.cgroups.cpu_ns(parent) is None:
-                self._searched = True
+            # An engine in a container takes the parents to another place each time that it restarts.
+            if self._in_reach is not False and self.cgroups.cpu_ns(parent) is None:
                 await asyncio.to_thread(self.cgroups.locate)
-                if self.cgroups.cpu_ns(parent) is None:
+            seen = self.cgroups.cpu_ns(parent) is not None
+            if self._in_reach is None:
+                self._in_reach = seen
+                if not seen:
                     log.warning(
                         "CPU is sampled and reads low; for exact figures, mount the engine's "
                         "/sys/fs/cgroup and name it in FAIRSHARE_CGROUP_ROOT"
                     )
-        return self.cgroups.cpu_ns(parent) is not None
+        return seen
 
 
 class Meter:
