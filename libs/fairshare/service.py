@@ -24,6 +24,7 @@ class ServiceSettings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="FAIRSHARE_", env_ignore_empty=True)
 
     log_level: Literal["debug", "info", "warning", "error"] = "info"
+    metrics_listen: str | None = None
 
 
 Settings = TypeVar("Settings", bound=ServiceSettings)
@@ -41,7 +42,12 @@ def run_service(
         stopping = asyncio.Event()
         for signum in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(signum, stopping.set)
-        await serve(settings, stopping)
+        async with contextlib.AsyncExitStack() as stack:
+            if settings.metrics_listen:
+                from fairshare.monitoring.endpoint import serving  # Its HTTP server is slow to import.
+
+                await stack.enter_async_context(serving(settings.metrics_listen))
+            await serve(settings, stopping)
 
     try:
         settings = _read_settings(settings_class, overrides)

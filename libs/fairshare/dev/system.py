@@ -18,7 +18,7 @@ from fairshare.errors import SetupError
 SYSTEM_VARIABLES = frozenset(
     f"FAIRSHARE_{name}"
     for name in (
-        *("URL", "ADMIN_TOKEN", "API_KEY", "DATABASE_URL", "API_LISTEN", "TLS_CA"),
+        *("URL", "ADMIN_TOKEN", "API_KEY", "DATABASE_URL", "API_LISTEN", "METRICS_LISTEN", "TLS_CA"),
         *("DISPATCHER_LISTEN", "DISPATCHER_CERT", "DISPATCHER_KEY", "DISPATCHERS", "AGENT_CERT", "AGENT_KEY"),
     )
 )

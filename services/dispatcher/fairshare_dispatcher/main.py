@@ -5,6 +5,7 @@ from pathlib import Path
 
 import structlog
 
+from fairshare.monitoring.readiness import ready_when
 from fairshare.service import ServiceSettings, run_service
 from fairshare.store.database import Database
 from fairshare.store.notifications import Channel, listen
@@ -32,6 +33,7 @@ async def serve(settings: DispatcherSettings, stopping: asyncio.Event) -> None:
         ):
             listening = tasks.create_task(listen(database, {Channel.WORK: dispatcher.notified}))
             tasks.create_task(dispatcher.run())
+            ready_when(lambda: dispatcher.ready)
             log.info("listening", address=settings.dispatcher_listen)
             await stopping.wait()
             dispatcher.stop()

@@ -8,6 +8,7 @@ import structlog
 
 from fairshare.config.fields import Seconds
 from fairshare.errors import UnavailableError
+from fairshare.monitoring.readiness import ready_when
 from fairshare.service import ServiceSettings, run_service
 from fairshare.store.database import Database
 from fairshare_reaper.passes import Reaper
@@ -38,6 +39,7 @@ async def serve(settings: ReaperSettings, stopping: asyncio.Event) -> None:
         asyncio.TaskGroup() as tasks,
     ):
         reaper = Reaper(database)
+        ready_when(lambda: reaper.ready)
         log.info("started")
         # Apart, so that a long deletion never delays the expiry of a lease.
         tasks.create_task(repeat(reaper.expire_once, settings.reaper_interval_seconds))

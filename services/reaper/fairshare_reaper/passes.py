@@ -21,10 +21,17 @@ class Reaper:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._after: str | None = None
+        self.ready = False
+        """The last look for overdue work reached Postgres."""
 
     async def expire_once(self) -> bool:
-        async with self._database.connection() as connection:
-            counts = asdict(await expire(connection, BATCH))
+        try:
+            async with self._database.connection() as connection:
+                counts = asdict(await expire(connection, BATCH))
+        except Exception:
+            self.ready = False
+            raise
+        self.ready = True
         if any(counts.values()):
             log.warning("expired", **counts)
         return sum(counts.values()) >= BATCH

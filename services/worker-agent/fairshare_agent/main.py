@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from fairshare.monitoring.readiness import ready_when
 from fairshare.service import run_service
 from fairshare_agent.agent import Agent
 from fairshare_agent.docker.engine import DockerEngine
@@ -35,6 +36,7 @@ async def serve(settings: AgentSettings, signalled: asyncio.Event) -> None:
         # Hello ends this agent's earlier attempts, so their containers must be gone before it.
         await supervisor.sweep()
         agent = Agent(settings, supervisor, engine.host)
+        ready_when(lambda: agent.connected)
         stopping = asyncio.Event()
         await race(agent.run(stopping), supervisor.maintain(), _relay_signals(signalled, stopping, agent))
 

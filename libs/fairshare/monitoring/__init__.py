@@ -1,0 +1,1 @@
+"""What the services share of metrics, probes and tracing."""

@@ -1,0 +1,42 @@
+"""`/metrics`, `/healthz` and `/readyz`, on a port of their own that tenants need never reach.
+
+They are served by the service's own event loop, so a stuck loop fails `/healthz`.
+"""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import prometheus_client
+from aiohttp import web
+
+from fairshare.listening import bind
+from fairshare.monitoring.readiness import is_ready
+
+
+@asynccontextmanager
+async def serving(address: str) -> AsyncIterator[None]:
+    prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
+    app = web.Application()
+    app.add_routes([web.get("/metrics", _metrics), web.get("/healthz", _health), web.get("/readyz", _ready)])
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        await web.SockSite(runner, bind(address, "FAIRSHARE_METRICS_LISTEN")).start()
+        yield
+    finally:
+        await runner.cleanup()
+
+
+async def _metrics(_: web.Request) -> web.Response:
+    headers = {"Content-Type": prometheus_client.CONTENT_TYPE_PLAIN_0_0_4}
+    return web.Response(body=prometheus_client.generate_latest(), headers=headers)
+
+
+async def _health(_: web.Request) -> web.Response:
+    return web.Response(text="ok\n")
+
+
+async def _ready(_: web.Request) -> web.Response:
+    if await is_ready():
+        return web.Response(text="ok\n")
+    return web.Response(status=503, text="not ready\n")
