@@ -30,7 +30,7 @@ ON_LOGS = {
     "fifo": ("fifo", {}),
     "round-robin": ("round-robin", {}),
     "sfq": ("sfq", {}),
-    "sfq, no handicap": ("sfq", {"scheduler": {"max_handicap": 0}}),
+    "no-handicap": ("sfq", {"scheduler": {"max_handicap": 0}}),
     "drr": ("drr", {}),
     "express": ("sfq", {"sizes": {"sm": {"express_slots": 1, "express_cpu_seconds": 900}}}),
     "headroom": ("sfq", {"sizes": {"sm": {"headroom": 1}}}),
@@ -89,14 +89,15 @@ def heaviest_wait_seconds(report: Report) -> float:
 
 
 @app.command()
-def logs(pools: list[str]) -> None:
+def logs(pools: list[str], only: str = "") -> None:
     """Geometric means over cluster logs, each given as FILE=SLOTS,SLOTS,..."""
     traces = [
         (read_trace(Path(path), configure({})), [int(count) for count in counts.split(",")])
         for path, _, counts in (text.rpartition("=") for text in pools)
     ]
     row("order", "typical wait, each log", "all", "heaviest five", "longest gap", "idle", "discarded")
-    for name, (policy, settings) in ON_LOGS.items():
+    for name in only.split(",") if only else ON_LOGS:
+        policy, settings = ON_LOGS[name]
         by_log = [
             [summarise(setup, simulate(setup, policy).meter) for setup in setups]
             for setups in ([prepare(trace, settings, {"sm": n}) for n in counts] for trace, counts in traces)
@@ -115,13 +116,13 @@ def logs(pools: list[str]) -> None:
 
 @app.command()
 def picture(path: Path = Path("docs/images/fairness.png")) -> None:
-    """A free tenant floods the pool, and paying ones arrive after it."""
+    """One tenant floods the pool, and three others arrive after it."""
     work = Workload(0)
     for tenant, tier, at, count in (
-        ("flood", "free", 0, 1_100),
-        ("acme", "silver", 300, 260),
-        ("globex", "gold", 600, 200),
-        ("initech", "diamond", 1_350, 160),
+        ("flood", "gold", 0, 1_100),
+        ("acme", "bronze", 120, 60),
+        ("globex", "gold", 360, 150),
+        ("initech", "diamond", 900, 160),
     ):
         work.plan(tenant, tier)
         work.add(tenant, 20, count, at=at)

@@ -50,11 +50,11 @@ def escalation(seed):
 def reserve(seed):
     """Four tenants share 2 sm slots while one has 6 lg slots to itself. All jobs take 60 s."""
     work = Workload(seed)
-    work.backlog("large", 60, 6 * 4 * HOUR, size="lg")
+    work.backlog("large", 60, 6 * HOUR, size="lg")
     for index in range(4):
-        work.backlog(f"helped-{index}", 60, 2 * 4 * HOUR)
+        work.backlog(f"helped-{index}", 60, 2 * HOUR)
     settings = {"scheduler": {"steal": "reserve", "steal_margin": 30}}
-    return _off_and_on(work, {"sm": 2, "lg": 6}, settings, 4 * HOUR)
+    return _off_and_on(work, {"sm": 2, "lg": 6}, settings, HOUR)
 
 
 def drr(seed):

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from heapq import nsmallest
+from itertools import takewhile
 
 from fairshare.core.fixed import span
 from fairshare.core.model import Running
@@ -50,6 +51,7 @@ class Contest:
     ) -> None:
         """`standing` gives a tenant's weight and tag."""
         self._window = rules.window
+        self._after_ms = rules.preempt_after_ms or 0
         self._slots = 0
         self._holders: dict[int, _Holder] = defaultdict(_Holder)
         for attempt in sorted(running, key=lambda attempt: (attempt.started_at_ms, attempt.slot)):
@@ -66,33 +68,36 @@ class Contest:
 
     def victims(self, waiters: Iterable[Candidate]) -> Iterator[tuple[int, int]]:
         """Pairs of a slot to stop and the tenant that gets it; one at most for each waiter."""
-        for waiter in nsmallest(
-            self._window, waiters, key=lambda w: (span(w.held, w.weight), w.tag, w.tenant)
-        ):
-            choices = [
-                (excess, -tenant)
-                for tenant, holder in self._holders.items()
-                if holder.preemptible
-                and (excess := self._excess(holder.held, self._standing[tenant][0])) > 0
-                and self._outranks(waiter, tenant)
-            ]
-            if choices:
-                holder = self._holders[-max(choices)[1]]
-                holder.held -= 1
-                yield holder.preemptible.pop().slot, waiter.tenant
+        for waiter in nsmallest(self._window, waiters, key=_neediest):
+            most_over = sorted(self._holders, key=lambda tenant: (-self._holder_excess(tenant), tenant))
+            for tenant in takewhile(lambda tenant: self._holder_excess(tenant) > 0, most_over):
+                if victim := self._victim(waiter, tenant):
+                    self._holders[tenant].held -= 1
+                    self._holders[tenant].preemptible.remove(victim)
+                    yield victim.slot, waiter.tenant
+                    break
 
     def _excess(self, held: int, weight: int) -> int:
         """Slots over the share, times the total weight."""
         return held * self._weight - weight * self._slots
 
-    def _outranks(self, waiter: Candidate, tenant: int) -> bool:
-        if self._excess(waiter.held + 1, waiter.weight) <= 0:
-            return True
-        # With a share under one slot, a waiter must be behind in service. It takes a tenant's only
-        # slot just from an attempt older than its own job, which a job that was preempted never is.
+    def _holder_excess(self, tenant: int) -> int:
+        return self._excess(self._holders[tenant].held, self._standing[tenant][0])
+
+    def _victim(self, waiter: Candidate, tenant: int) -> Running | None:
         holder = self._holders[tenant]
-        return (
-            not waiter.held
-            and waiter.tag <= self._standing[tenant][1]
-            and (holder.held > 1 or holder.preemptible[-1].started_at_ms < waiter.job.ready_at_ms)
-        )
+        # An attempt that won its slot against an overdue waiter won it fairly. Its own booking may
+        # have tipped the shares since, and stopping it for that would only undo each pick.
+        before_ms = waiter.job.ready_at_ms + self._after_ms
+        if self._excess(waiter.held + 1, waiter.weight) > 0:
+            # Less than a whole slot under its share, so it must hold nothing and be behind in service.
+            if waiter.held or waiter.tag > self._standing[tenant][1]:
+                return None
+            # A tenant's only slot goes just to a newer job, which the one stopped for it never is.
+            if holder.held == 1:
+                before_ms = waiter.job.ready_at_ms
+        return next((each for each in reversed(holder.preemptible) if each.started_at_ms < before_ms), None)
+
+
+def _neediest(waiter: Candidate) -> tuple[int, int, int]:
+    return span(waiter.held, waiter.weight), waiter.tag, waiter.tenant

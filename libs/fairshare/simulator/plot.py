@@ -165,9 +165,10 @@ def _draw_curve(axes: Axes, policy: str, seconds: list[float]) -> None:
 def _finish_wait_axis(axes: Axes, title: str) -> None:
     longest = max(1.5 * axes.dataLim.xmax, 1)
     axes.set_xscale("symlog", linthresh=1, linscale=0.6)
-    ticks = [tick for tick in _WAIT_TICKS if tick <= longest]
+    shortest = max(tick for tick in _WAIT_TICKS if tick <= max(axes.dataLim.xmin, 0))
+    ticks = [tick for tick in _WAIT_TICKS if shortest <= tick <= longest]
     axes.set_xticks(ticks, [_WAIT_TICKS[tick] for tick in ticks], fontsize=9)
     axes.xaxis.set_minor_locator(NullLocator())
-    axes.set_xlim(0, longest)
+    axes.set_xlim(shortest, longest)
     axes.set_title(title)
     axes.grid()

@@ -21,12 +21,23 @@ _WHOLE = re.compile(r"([+-]?\d{1,9})(?:[.,]0{1,2})?")
 def read(header: Header, lines: Iterator[str], policy: PolicySettings) -> Trace:
     _check_columns(header)
     reader = _Reader(policy, header.separator)
+    line = header.line
     for line, row in rows(header, lines, quoted=True):
         try:
             reader.add(row)
         except RowError as error:
             raise error.at(line) from None
+    if _ends_with_totals(reader.trace.jobs):
+        raise RowError("this looks like a row of totals and not a job; remove it").at(line)
     return reader.trace
+
+
+def _ends_with_totals(jobs: list[Job]) -> bool:
+    return (
+        len(jobs) > 1
+        and jobs[-1].tenant.lower().rstrip(":") in ("total", "totals", "grand total", "sum")
+        and sum(job.tenant == jobs[-1].tenant for job in jobs) == 1
+    )
 
 
 def _check_columns(header: Header) -> None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from fairshare.simulator.readers.table import (
@@ -23,6 +24,7 @@ _DURATION = re.compile(r"(?:(\d{1,5})-)?(?:(\d{1,6}):)?(\d\d?):(\d\d(?:\.\d+)?)"
 
 
 def read(header: Header, lines: Iterator[str]) -> Trace:
+    header = replace(header, columns=[column.replace("_", "") for column in header.columns])
     _check_columns(header)
     tenant_column = "user" if "user" in header.columns else "account"
     last_column = next(column for column in reversed(header.columns) if column)

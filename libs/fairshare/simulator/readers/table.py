@@ -3,6 +3,7 @@
 import csv
 import re
 import sys
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -89,7 +90,7 @@ def name(column: str, text: str) -> str:
         raise RowError(f"{column} is empty")
     if len(text) > _MAX_NAME_CHARACTERS or not text.isprintable():
         raise RowError(f"{column} {shown(text)} must be up to {_MAX_NAME_CHARACTERS} printable characters")
-    return sys.intern(text)
+    return sys.intern(unicodedata.normalize("NFC", text))
 
 
 def milliseconds(column: str, text: str) -> int:
