@@ -59,7 +59,11 @@ def test_every_digit_survives_two_trips(client):
     assert second.result[3] * 2 == 2.2
 
 
-@pytest.mark.parametrize("payload", [{"x": [float("nan")]}, float("inf"), object(), "\ud800"], ids=ascii)
+@pytest.mark.parametrize(
+    "payload",
+    [{"x": [float("nan")]}, float("inf"), object(), "\ud800"],
+    ids=lambda value: type(value).__name__,
+)
 def test_what_json_cannot_hold_is_refused_and_not_changed(client, payload):
     with pytest.raises(fairshare.InvalidError, match="cannot send this as JSON"):
         client.submit("echo", payload)
