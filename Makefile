@@ -4,14 +4,14 @@ PROTO_OUT ?= libs
 # Many tests run several processes each, so more workers than this only crowd the machine.
 PYTEST_FLAGS ?= --numprocesses=auto --maxprocesses=4 --dist=loadfile
 
-.PHONY: setup demo test test-deploy lint bench bench-scale proto requirements
+.PHONY: setup demo test soak test-deploy lint bench bench-scale proto requirements
 
 setup: .venv/.installed
 
 .venv/.installed: pyproject.toml requirements.txt
 	@$(PYTHON) -c 'import sys; sys.version_info < (3, 11) and sys.exit("Fairshare needs Python 3.11 or later: make PYTHON=python3.11")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --disable-pip-version-check --no-compile --requirement requirements.txt --editable .
+	$(BIN)/pip install --quiet --disable-pip-version-check --requirement requirements.txt --editable .
 	@touch $@
 
 demo: setup
@@ -25,6 +25,10 @@ test-deploy: setup
 	@test "$$(id -u)" = 0 && command -v debootstrap docker >/dev/null \
 		|| { echo "This needs root, Docker and Debian's debootstrap package."; exit 1; }
 	CI=true $(BIN)/pytest -m deploy --timeout=1200 tests/deploy
+
+# About an hour and a half. SOAK_FLAGS='-k test_seed' SEEDS=7 runs one part, here one seed of faults.
+soak: setup
+	$(BIN)/pytest -m soak --capture=no --verbose $(SOAK_FLAGS)
 
 lint: setup
 	$(BIN)/ruff check .
