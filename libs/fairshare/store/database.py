@@ -23,12 +23,17 @@ CONNECT_TIMEOUT_SECONDS = 5
 # Above the server's own limit, so that it fires only when the server has gone silent.
 REPLY_TIMEOUT_SECONDS = 12
 
-_SESSION_SETTINGS = """
+_STUCK_SECONDS = 3
+
+_SESSION_SETTINGS = f"""
     SET statement_timeout = '10s';
     SET lock_timeout = '5s';
     -- A frozen process loses its locks, whether it stopped between statements or while reading one's rows.
-    SET idle_in_transaction_session_timeout = '3s';
-    SET tcp_user_timeout = '3s';
+    SET idle_in_transaction_session_timeout = '{_STUCK_SECONDS}s';
+    SET tcp_user_timeout = '{_STUCK_SECONDS}s';
+    -- Otherwise a client that vanished while idle would keep its connection for two hours.
+    SET tcp_keepalives_idle = 30;
+    SET tcp_keepalives_interval = 5;
     SET default_transaction_isolation = 'read committed';
     SET timezone = 'UTC';
     SET jit = off
@@ -126,6 +131,22 @@ async def transaction(connection: Connection, begin: str = "BEGIN") -> AsyncIter
             await connection.execute("ROLLBACK")
         raise
     await connection.execute("COMMIT")
+
+
+async def end_stuck_sessions(connection: Connection, timeout_seconds: float) -> None:
+    """Take the locks from services that fell silent between preparing a statement and running it.
+
+    Postgres counts such a session as active, yet no statement is under way, so none of its timeouts applies.
+    """
+    await connection.execute(
+        f"""
+        SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+        WHERE (datname, usename, application_name) = (current_database(), session_user, 'fairshare')
+            AND wait_event_type = 'Client' AND backend_xid IS NOT NULL AND state = 'active'
+            AND state_change < now() - interval '{_STUCK_SECONDS} seconds'
+        """,
+        timeout=timeout_seconds,
+    )
 
 
 async def connect_or_explain(url: str) -> Connection:

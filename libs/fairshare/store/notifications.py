@@ -8,7 +8,7 @@ from typing import NoReturn
 import structlog
 
 from fairshare.errors import UnavailableError
-from fairshare.store.database import Connection, Database
+from fairshare.store.database import Connection, Database, end_stuck_sessions
 
 log = structlog.get_logger()
 
@@ -54,9 +54,9 @@ async def _stay_subscribed(database: Database, wakes: Mapping[Channel, Wake]) ->
                 for channel in wakes:
                     await connection.add_listener(channel, heard)
                 while True:
-                    # A connection that only listens would never notice that it was silently dropped.
                     await asyncio.sleep(POLL_SECONDS)
-                    await connection.execute("SELECT 1", timeout=_PING_TIMEOUT_SECONDS)
+                    # Also a ping: a connection that only listened would never notice a silent drop.
+                    await end_stuck_sessions(connection, _PING_TIMEOUT_SECONDS)
         except UnavailableError as error:
             log.warning("not listening; polling meanwhile", error=str(error))
             await asyncio.sleep(POLL_SECONDS)
