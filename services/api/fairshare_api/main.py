@@ -12,6 +12,7 @@ from fairshare.listening import bind
 from fairshare.monitoring.readiness import ready_when
 from fairshare.service import run_service
 from fairshare_api.app import create_app
+from fairshare_api.heads import BoundedHeads
 from fairshare_api.settings import ApiSettings
 from fairshare_api.state import ApiState, open_state
 
@@ -34,6 +35,7 @@ async def serve_http(state: ApiState, listener: socket.socket) -> None:
     server = _Server(
         uvicorn.Config(
             create_app(state),
+            http=BoundedHeads,
             lifespan="off",
             ws="none",
             log_config=None,
