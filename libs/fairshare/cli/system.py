@@ -71,7 +71,7 @@ def apply(
 
     changes = read_toml(file)
     try:
-        differences = asyncio.run(apply(_required(database_url), changes, dry_run=dry_run))
+        differences = asyncio.run(apply(required_url(database_url), changes, dry_run=dry_run))
     except InvalidError as error:
         raise InvalidError(f"{file}: {error}") from None
     for difference in differences:
@@ -85,7 +85,7 @@ def migrate(database_url: DatabaseUrl = None) -> None:
     """Create or upgrade the database schema."""
     from fairshare.store.migrate import migrate
 
-    print(f"The schema is at revision {migrate(_required(database_url))}.")
+    print(f"The schema is at revision {migrate(required_url(database_url))}.")
 
 
 @commands.command()
@@ -115,7 +115,7 @@ def certs(
         print(f"FAIRSHARE_{side}_CERT={files.cert}\nFAIRSHARE_{side}_KEY={files.key}")
 
 
-def _required(database_url: str | None) -> str:
+def required_url(database_url: str | None) -> str:
     if not database_url:
         raise SetupError("set FAIRSHARE_DATABASE_URL, as in postgresql://user:password@host:5432/fairshare")
     return database_url

@@ -46,7 +46,10 @@ INVARIANTS = {
                 (array_agg(type ORDER BY id DESC))[1] AS last
             FROM events GROUP BY subject_id
         ) e ON e.subject_id = j.id
-        WHERE (e.last IS NOT NULL OR j.created_at > (SELECT min(created_at) + '1 minute' FROM events))
+        WHERE (
+                e.last IS NOT NULL OR (SELECT pruned_through = 0 FROM outbox)
+                OR j.created_at > (SELECT min(created_at) + '1 minute' FROM events)
+            )
             AND (e.finals, replace(e.last, 'cancel_requested', 'running'))
                 IS DISTINCT FROM ((j.finished_at IS NOT NULL)::int, 'job.' || j.state)
     """,
@@ -131,14 +134,19 @@ INVARIANTS = {
                 sum(greatest(0, round(extract(epoch FROM a.finished_at - a.started_at) * 1000))) AS slot_ms
             FROM attempts a JOIN jobs j ON j.id = a.job_id WHERE a.started_at IS NOT NULL
             GROUP BY 1, 2, 3, 4, 5
-        ) a LEFT JOIN usage_totals u USING (tenant_id, hour, type, tier, outcome)
+        ) a FULL JOIN usage_totals u USING (tenant_id, hour, type, tier, outcome)
         WHERE u.attempts IS NULL OR u.attempts < a.attempts OR u.cpu_ms < a.cpu_ms OR u.slot_ms < a.slot_ms
             OR (u.attempts = a.attempts AND (u.cpu_ms, u.slot_ms) <> (a.cpu_ms, a.slot_ms))
+            OR u.attempts > coalesce(a.attempts, 0) AND tenant_id IN (
+                SELECT tenant_id FROM admissions s
+                WHERE submitted = (SELECT count(*) FROM jobs WHERE tenant_id = s.tenant_id)
+            )
     """,
 }
 """Each query names what breaks its rule. `$1`, where used, is a JSON object of the tiers' caps."""
 
 CLOCKS_ADVANCE = "a group's virtual clock never goes back"
+RULES = [*INVARIANTS, CLOCKS_ADVANCE]
 
 
 @dataclass(frozen=True, slots=True)
@@ -158,22 +166,26 @@ async def clocks(connection: Connection) -> dict[str, int]:
 async def violations(connection: Connection, earlier_clocks: dict[str, int] | None = None) -> list[Violation]:
     """Reads one snapshot and locks nothing, so it is safe on a live system. It scans every table.
 
-    Clocks are compared with `earlier_clocks`, or else with what they were when the check began.
+    Clocks are compared with `earlier_clocks`, or else with what they were just before the snapshot.
     """
     earlier_clocks = earlier_clocks or await clocks(connection)
-    found = []
     begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL statement_timeout = 0"
     async with transaction(connection, begin):
-        tiers = (await load_catalog(connection)).policy.tiers
-        tier_caps = {name: tier.max_running for name, tier in tiers.items()}
-        for invariant, sql in INVARIANTS.items():
-            rows = await connection.fetch(
-                f"SELECT *, count(*) OVER () FROM ({sql}) broken LIMIT {_EXAMPLES}",
-                *([msgspec.json.encode(tier_caps).decode()] if "$1" in sql else []),
-                timeout=_TIMEOUT_SECONDS,
-            )
-            if rows:
-                found.append(Violation(invariant, rows[0][1], [row[0] for row in rows]))
+        return await violations_in_snapshot(connection, earlier_clocks)
+
+
+async def violations_in_snapshot(connection: Connection, earlier_clocks: dict[str, int]) -> list[Violation]:
+    found = []
+    tiers = (await load_catalog(connection)).policy.tiers
+    tier_caps = {name: tier.max_running for name, tier in tiers.items()}
+    for invariant, sql in INVARIANTS.items():
+        rows = await connection.fetch(
+            f"SELECT *, count(*) OVER () FROM ({sql}) broken LIMIT {_EXAMPLES}",
+            *([msgspec.json.encode(tier_caps).decode()] if "$1" in sql else []),
+            timeout=_TIMEOUT_SECONDS,
+        )
+        if rows:
+            found.append(Violation(invariant, rows[0][1], [row[0] for row in rows]))
     now = await clocks(connection)
     if behind := [f"group {size}" for size, clock in earlier_clocks.items() if now.get(size, 0) < clock]:
         found.append(Violation(CLOCKS_ADVANCE, len(behind), behind))

@@ -1,0 +1,3 @@
+from tests.dispatcher.conftest import stage
+
+__all__ = ["stage"]

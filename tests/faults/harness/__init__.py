@@ -1,0 +1,1 @@
+"""Real processes under load and faults, and the checker that judges what they did."""

@@ -1,0 +1,83 @@
+"""Load and overlapping faults on two of each service. Then the faults stop, and the checker judges."""
+
+import asyncio
+import os
+import time
+from collections import Counter
+
+import pytest
+
+from tests.faults.harness import moments
+from tests.faults.harness.checker import Checker
+from tests.faults.harness.cluster import QUICK_TIMERS, Shape, running_cluster
+from tests.faults.harness.load import Load
+from tests.faults.harness.nemesis import Fault, Nemesis, plan
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.docker
+
+SEEDS = [int(seed) for seed in os.environ.get("SEEDS", "1 2 3").replace(",", " ").split()]
+
+_CHECK_EVERY_SECONDS = 30
+
+
+async def trial(cluster, seed, faults, *, lanes, jobs_per_second, enough):
+    load, nemesis, started = Load(cluster, seed, timeout_seconds=5), Nemesis(cluster), time.monotonic()
+    checker = Checker(cluster, load)
+    long_sizes = ["lg"] * 3 * len(cluster.of("docker")) + ["md"] * 3 * len(cluster.of("process"))
+
+    async def keep_checking():
+        while True:
+            await asyncio.sleep(_CHECK_EVERY_SECONDS)
+            async with nemesis.postgres_lock():
+                await checker.check_database()
+
+    async with load.following(), asyncio.TaskGroup() as tasks:
+        checking = tasks.create_task(keep_checking())
+        async with load.running(jobs_per_second, long_sizes):
+            await nemesis.rage(faults, lanes, lambda: enough(load, nemesis))
+        checking.cancel()
+        outcomes = await checker.check()
+        stored = await load.stored_events()
+        await eventually(lambda: load.streamed[-1:] == stored[-1:])
+    assert load.streamed == stored
+    print(f"\nSeed {seed}: {len(load.accepted):,} jobs and {nemesis.done.total()} faults", end=" ")
+    print(f"({nemesis.on_containers} on running containers) in {time.monotonic() - started:.0f} s")
+    for part, title in enumerate(("Targets", "Faults", "Moments")):
+        print(f"{title}: {dict(Counter(key[part] or 'any' for key in nemesis.done.elements()))}")
+    print(f"Attempts: {dict(outcomes)}")
+    return outcomes
+
+
+async def test_a_short_run_of_each_kind_of_fault(tmp_path, job_image):
+    agents = [("light", "sm=16"), ("process", "md=2"), ("docker", "lg=2")]
+    faults = [
+        Fault("docker", 0, "freeze", 6),
+        Fault("light", 0, "drop", 0.5),
+        Fault("dispatcher", 0, "kill", moment=moments.after_a_commit),
+        Fault("api", 0, "kill", moment=moments.after_a_submit),
+        Fault("process", 0, "partition", 6),
+        Fault("reaper", 0, "freeze", 4, moments.in_a_transaction),
+        Fault("light", 0, "delay", 1),
+        Fault("dispatcher", 1, "cut", moment=moments.after_a_commit),
+        Fault("balancer", 0, "cut"),
+        Fault("postgres", 0, "fail over"),
+        Fault("light", 0, "kill"),
+    ]
+    async with running_cluster(tmp_path, Shape(agents, 2, QUICK_TIMERS, job_image, standby=True)) as cluster:
+        outcomes = await trial(
+            cluster, 0, iter(faults), lanes=5, jobs_per_second=100, enough=lambda *_: False
+        )
+    assert outcomes["lost"] > 0
+
+
+@pytest.mark.soak
+@pytest.mark.timeout(1_800)
+@pytest.mark.parametrize("seed", SEEDS)
+async def test_seed(tmp_path, job_image, seed):
+    def enough(load, nemesis):
+        return len(load.accepted) >= 100_000 and nemesis.done.total() >= 500 and nemesis.on_containers >= 100
+
+    agents = [("light", "sm=32")] * 3 + [("process", "md=2")] * 2 + [("docker", "lg=2")] * 3
+    async with running_cluster(tmp_path, Shape(agents, 2, QUICK_TIMERS, job_image, standby=True)) as cluster:
+        await trial(cluster, seed, plan(seed, cluster), lanes=7, jobs_per_second=450, enough=enough)
