@@ -28,7 +28,7 @@ def test_a_taken_port_and_a_bad_address_say_what_to_do():
         socket.create_server(("127.0.0.1", 0)) as taken,
         pytest.raises(SetupError, match=r"in use.*API_LISTEN"),
     ):
-        bind(f"127.0.0.1:{taken.getsockname()[1]}")
+        bind(f"127.0.0.1:{taken.getsockname()[1]}", "FAIRSHARE_API_LISTEN")
     with pytest.raises(SetupError, match="host:port"):
         bind("localhost", "FAIRSHARE_API_LISTEN")
 
