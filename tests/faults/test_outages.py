@@ -9,11 +9,16 @@ from collections import Counter
 import httpx
 import pytest
 
+from fairshare.dev.process import HOST
+from fairshare.errors import UnavailableError
+from fairshare.store.database import Database
+from fairshare.store.migrate import migrate
 from tests.faults.harness import moments
 from tests.faults.harness.checker import Checker
 from tests.faults.harness.cluster import QUICK_TIMERS, Shape, running_cluster
 from tests.faults.harness.load import Load
 from tests.faults.harness.nemesis import Fault, Nemesis
+from tests.faults.harness.replicas import Replicas
 from tests.support.waiting import eventually
 
 pytestmark = [pytest.mark.soak, pytest.mark.timeout(600)]
@@ -48,6 +53,22 @@ async def test_a_failover_loses_no_job_and_reruns_none(tmp_path, job_image):
             await cluster.postgres.fail_over()
             print(f"A new job ended {await seconds_to_run_a_job(load)} s after the promotion")
             await cluster.postgres.add_standby()
+
+
+async def test_an_address_with_several_hosts_follows_the_primary(tmp_path):
+    async def port():
+        with contextlib.suppress(UnavailableError):
+            async with database.connection() as connection:
+                return await connection.fetchval("SELECT inet_server_port()")
+
+    async with Replicas(tmp_path) as postgres:
+        await asyncio.to_thread(migrate, postgres.primary.url)
+        await postgres.add_standby()
+        url = postgres.primary.url.replace("@", f"@{HOST}:{postgres.standby.port},")
+        async with Database.open(url) as database:
+            assert await port() == postgres.primary.port
+            await postgres.fail_over()
+            assert await eventually(port) == postgres.primary.port
 
 
 async def test_a_submit_that_the_standby_lacks_is_not_accepted_on_a_repeat(tmp_path):

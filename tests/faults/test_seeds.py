@@ -31,6 +31,8 @@ async def trial(cluster, seed, faults, *, lanes, jobs_per_second, enough):
             await asyncio.sleep(_CHECK_EVERY_SECONDS)
             async with nemesis.postgres_lock():
                 await checker.check_database()
+            print(f"{time.monotonic() - started:4.0f} s: {len(load.accepted):,} jobs,", end=" ")
+            print(f"{nemesis.done.total()} faults, {nemesis.on_containers} on running containers", flush=True)
 
     async with load.following(), asyncio.TaskGroup() as tasks:
         checking = tasks.create_task(keep_checking())

@@ -24,12 +24,27 @@ class ProcessJanitor:
         return [folder.name for folder in self._home.glob("*")]
 
     async def remove(self, name: str) -> None:
+        folder = self._home / name
         with suppress(OSError, ValueError, psutil.Error):
-            pid, created_at = (self._home / name / _LEADER_FILE).read_text().split()
-            # The start time tells the job from a later process with its number.
-            if abs(psutil.Process(int(pid)).create_time() - float(created_at)) < 2:
-                os.killpg(int(pid), SIGKILL)
-        shutil.rmtree(self._home / name, ignore_errors=True)
+            for pid in _leaders(folder):
+                os.killpg(pid, SIGKILL)
+        shutil.rmtree(folder, ignore_errors=True)
 
     async def close(self) -> None:
         """Nothing outlives a sandbox's folder."""
+
+
+def _leaders(folder: Path) -> list[int]:
+    if not folder.exists():
+        return []
+    with suppress(FileNotFoundError, ValueError):
+        pid, created_at = (folder / _LEADER_FILE).read_text().split()
+        # The start time tells the job from a later process with its number.
+        return [int(pid)] if abs(psutil.Process(int(pid)).create_time() - float(created_at)) < 2 else []
+    # The agent died or froze between starting the job and recording it.
+    return [
+        process.pid
+        for process in psutil.process_iter(["environ"])
+        if Path((process.info["environ"] or {}).get("FAIRSHARE_PAYLOAD", "")).parent == folder
+        and os.getpgid(process.pid) == process.pid
+    ]
