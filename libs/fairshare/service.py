@@ -14,8 +14,10 @@ import structlog
 import uvloop
 from pydantic import ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
+from structlog.typing import Processor
 
 from fairshare.errors import FairshareError, SetupError
+from fairshare.monitoring import tracing
 
 
 class ServiceSettings(BaseSettings):
@@ -46,14 +48,15 @@ def run_service(
             if settings.metrics_listen:
                 from fairshare.monitoring.endpoint import serving  # Its HTTP server is slow to import.
 
-                await stack.enter_async_context(serving(settings.metrics_listen))
+                await stack.enter_async_context(serving(name, settings.metrics_listen))
             await serve(settings, stopping)
 
     try:
         settings = _read_settings(settings_class, overrides)
         _configure_logging(name, settings.log_level)
-        _tune_process()
-        uvloop.run(serve_until_signalled(settings))
+        with tracing.exporting(name):
+            _tune_process()
+            uvloop.run(serve_until_signalled(settings))
     except FairshareError as error:
         sys.exit(f"fairshare-{name}: {error}")
 
@@ -77,16 +80,20 @@ def _tune_process() -> None:
 
 
 def _configure_logging(service: str, level: str) -> None:
+    processors: list[Processor] = [
+        lambda _logger, _level, line: {**line, "service": service},
+        structlog.processors.add_log_level,
+        structlog.processors.TimeStamper(fmt="iso"),
+        structlog.processors.format_exc_info,
+    ]
+    as_json, threshold = structlog.processors.JSONRenderer(), logging.getLevelNamesMapping()[level.upper()]
     structlog.configure(
-        processors=[
-            structlog.contextvars.merge_contextvars,
-            structlog.processors.add_log_level,
-            structlog.processors.TimeStamper(fmt="iso"),
-            structlog.processors.format_exc_info,
-            structlog.processors.JSONRenderer(),
-        ],
-        wrapper_class=structlog.make_filtering_bound_logger(logging.getLevelNamesMapping()[level.upper()]),
+        processors=[*processors, as_json],
+        wrapper_class=structlog.make_filtering_bound_logger(threshold),
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
         cache_logger_on_first_use=True,
     )
-    structlog.contextvars.bind_contextvars(service=service)
+    # Libraries' warnings take the same form. Below that level they could quote requests.
+    handler = logging.StreamHandler()
+    handler.setFormatter(structlog.stdlib.ProcessorFormatter(as_json, foreign_pre_chain=processors))
+    logging.basicConfig(handlers=[handler], level=max(threshold, logging.WARNING))

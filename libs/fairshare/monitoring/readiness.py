@@ -1,11 +1,15 @@
 """Whether this process can do its work. It cannot until its service has said how to tell."""
 
+import asyncio
 import inspect
 from collections.abc import Awaitable, Callable
 
 from fairshare.errors import UnavailableError
 
 Check = Callable[[], bool | Awaitable[bool]]
+
+_PATIENCE_SECONDS = 2
+"""Short enough that a scrape still succeeds while Postgres is silent."""
 
 _checks: list[Check] = []
 
@@ -19,6 +23,6 @@ async def is_ready() -> bool:
         return False
     try:
         answer = _checks[0]()
-        return await answer if inspect.isawaitable(answer) else answer
-    except UnavailableError:
+        return await asyncio.wait_for(answer, _PATIENCE_SECONDS) if inspect.isawaitable(answer) else answer
+    except (UnavailableError, TimeoutError):
         return False

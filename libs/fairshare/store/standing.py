@@ -98,6 +98,23 @@ async def tenants_with_delayed_jobs(connection: Connection) -> list[int]:
     return [row[0] for row in rows]
 
 
+async def count_lanes(connection: Connection, tenant_ids: list[int]) -> dict[tuple[int, str, str], int]:
+    """The length of each of these tenants' lanes. Unlike the rest here, this reads an index entry a job."""
+    rows = await connection.fetch(
+        """
+        SELECT t.id, lane.* FROM unnest((SELECT $1::bigint[])) AS t (id),
+        LATERAL (SELECT type, size, count(*) FROM queue WHERE tenant_id = t.id GROUP BY type, size) lane
+        """,
+        tenant_ids,
+    )
+    return {(tenant_id, job_type, size): count for tenant_id, job_type, size, count in rows}
+
+
+async def allow_pauses(connection: Connection) -> None:
+    """For a transaction that holds no lock, and works long on one statement's rows before the next."""
+    await connection.execute("SET LOCAL idle_in_transaction_session_timeout = '60s'")
+
+
 async def read_histories(connection: Connection, tenant_ids: list[int]) -> dict[int, History]:
     rows = await connection.fetch(
         f"""

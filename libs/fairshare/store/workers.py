@@ -15,6 +15,13 @@ SlotState = Literal["idle", "assigned", "running", "stopping"]
 IS_HEARD = f"(a.connected AND a.seen_at > now() - make_interval(secs => {MISSED_HEARTBEATS} * $1::float8))"
 TAKES_WORK = f"({IS_HEARD} AND NOT a.draining AND NOT a.leaving)"
 
+_WORKER_STATE = f"""
+    CASE WHEN {IS_HEARD} THEN
+        CASE WHEN a.leaving THEN 'leaving' WHEN a.draining THEN 'draining' ELSE 'connected' END
+    WHEN EXISTS (SELECT FROM slots WHERE agent_id = a.id AND job_id IS NOT NULL) THEN 'suspect'
+    ELSE 'disconnected' END
+"""
+
 SLOT_STATE = """
     CASE WHEN s.job_id IS NULL THEN 'idle' WHEN s.stop_reason IS NOT NULL THEN 'stopping'
         WHEN s.started_at IS NULL THEN 'assigned' ELSE 'running' END
@@ -52,10 +59,7 @@ async def list_workers(
     rows = await connection.fetch(
         f"""
         SELECT a.id, a.name,
-            CASE WHEN {IS_HEARD} THEN
-                CASE WHEN a.leaving THEN 'leaving' WHEN a.draining THEN 'draining' ELSE 'connected' END
-            WHEN EXISTS (SELECT FROM slots WHERE agent_id = a.id AND job_id IS NOT NULL) THEN 'suspect'
-            ELSE 'disconnected' END,
+            {_WORKER_STATE},
             a.draining, a.seen_at,
             ARRAY(
                 SELECT (
@@ -70,6 +74,13 @@ async def list_workers(
         agent_id,
     )
     return [Worker(*fields, *[[WorkerSlot(*slot) for slot in slots]]) for *fields, slots in rows]
+
+
+async def count_workers(connection: Connection, heartbeat_seconds: float) -> dict[WorkerState, int]:
+    rows = await connection.fetch(
+        f"SELECT {_WORKER_STATE}, count(*) FROM agents a GROUP BY 1", heartbeat_seconds
+    )
+    return {row[0]: row[1] for row in rows}
 
 
 async def set_draining(connection: Connection, agent_id: int, draining: bool) -> None:

@@ -12,6 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from fairshare.config.policy import MIB
 from fairshare.errors import FairshareError
 from fairshare.json_limits import check_nesting
+from fairshare_api import metrics
 from fairshare_api.allowances import Allowance
 from fairshare_api.auth import authenticate
 from fairshare_api.bodies import decode_body
@@ -42,8 +43,10 @@ class Gate:
         scope["fairshare.state"] = self._state
         if scope["type"] != "http" or not scope["path"].startswith("/v1/"):
             return await self.app(scope, receive, send)
+        shortcut = self._shortcuts.get(scope["path"]) if scope["method"] == "POST" else None
+        send = metrics.counting(scope, send, shortcut.__name__ if shortcut else None)
         try:
-            await self._admit(scope, receive, send)
+            await self._admit(scope, receive, send, shortcut)
         except FairshareError as error:
             await problem_for(error)(scope, receive, send)
         except ClientDisconnect:
@@ -52,10 +55,9 @@ class Gate:
             log.exception("request failed", method=scope["method"], path=scope["path"])
             await problem_for(error)(scope, receive, send)
 
-    async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
+    async def _admit(self, scope: Scope, receive: Receive, send: Send, shortcut: Endpoint | None) -> None:
         headers = scope["fairshare.headers"] = dict(scope["headers"])
         caller = scope["fairshare.caller"] = await authenticate(self._state, headers)
-        shortcut = self._shortcuts.get(scope["path"]) if scope["method"] == "POST" else None
         limit = self._state.settings.api_max_body_bytes if shortcut else _MAX_SETTINGS_BODY_BYTES
         if int(headers.get(b"content-length", 0)) > limit:
             raise _body_too_large(limit)

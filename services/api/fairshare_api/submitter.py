@@ -6,6 +6,7 @@ from fairshare.errors import NotFoundError
 from fairshare.store.database import Database
 from fairshare.store.submit import Accepted, JobSpec, Refusal, Repeated, Submission, Verdict, submit
 from fairshare.store.tenants import Tenant
+from fairshare_api import metrics
 from fairshare_api.batcher import Batcher
 from fairshare_api.directory import Directory
 from fairshare_api.job_requests import Checker, NewJob
@@ -53,7 +54,9 @@ class Submitter:
 
     async def _commit(self, submissions: list[Submission]) -> list[Verdict | None]:
         async with self._database.connection() as connection:
-            return await submit(connection, submissions)
+            verdicts = await submit(connection, submissions)
+        metrics.SUBMITTED.values[()] += sum(len(v.job_ids) for v in verdicts if isinstance(v, Accepted))
+        return verdicts
 
 
 def _weigh(submission: Submission) -> int:

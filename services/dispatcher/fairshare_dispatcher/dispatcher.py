@@ -17,6 +17,7 @@ from fairshare.store.rounds import plans
 from fairshare.store.rounds.cache import Cache
 from fairshare.store.rounds.dispatch import MAX_ASSIGNMENTS, Assignment, dispatch, preempt, release_due
 from fairshare.store.rounds.round import Round, open_round
+from fairshare_dispatcher import metrics
 from fairshare_dispatcher.messages import Messages
 from fairshare_dispatcher.reports import Reports
 from fairshare_dispatcher.roster import Roster
@@ -44,6 +45,7 @@ class Dispatcher:
         self._chores_at = 0.0
         self._stopping = False
         self.welcome = pb.Welcome()
+        metrics.STREAMS.set_function(lambda: len(self._roster.sessions))
 
     @property
     def ready(self) -> bool:
@@ -118,6 +120,7 @@ class Dispatcher:
             frames, self._inbox = self._inbox, []
             reports = Reports(round_)
             await reports.apply(frames)
+            stale = reports.rejections
             for session, frame in frames:
                 roster.hear(session, frame)
             departed = set(roster.departed)
@@ -128,6 +131,8 @@ class Dispatcher:
             await reports.reconcile(await self._slots_with_news(round_, admitted))
             assignments = await dispatch(round_, list(roster.credits))
         self._cache = round_.cache
+        if stale:
+            metrics.STALE_REPORTS.inc(stale)
         roster.departed -= departed
         messages = self._welcome(round_.cache, admitted)
         reports.answer()

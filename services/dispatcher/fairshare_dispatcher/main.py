@@ -5,6 +5,7 @@ from pathlib import Path
 
 import structlog
 
+from fairshare.monitoring.certificate import watch_certificate
 from fairshare.monitoring.readiness import ready_when
 from fairshare.service import ServiceSettings, run_service
 from fairshare.store.database import Database
@@ -33,6 +34,7 @@ async def serve(settings: DispatcherSettings, stopping: asyncio.Event) -> None:
         ):
             listening = tasks.create_task(listen(database, {Channel.WORK: dispatcher.notified}))
             tasks.create_task(dispatcher.run())
+            watch_certificate(settings.dispatcher_cert)
             ready_when(lambda: dispatcher.ready)
             log.info("listening", address=settings.dispatcher_listen)
             await stopping.wait()

@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 import msgspec
 
+from fairshare.monitoring import tracing
 from fairshare.protocol import worker_pb2 as pb
 from fairshare.signing import signed_headers
 from fairshare.store.policy import Catalog
@@ -33,6 +34,8 @@ class Messages:
         key = job.type, assignment.lease.booking.group
         spec, spec_bytes = self._specs.get(key) or self._specs.setdefault(key, self._spec(*key))
         prepare = self._prepare(assignment, tenant)
+        if (traceparent := job.traceparent) and tracing.is_traced(traceparent):
+            traceparent = tracing.attempt_context(traceparent, job.id, job.attempt)
         frame = session.out.open(
             spec_bytes + len(assignment.payload) + (prepare.ByteSize() if prepare else 0)
         )
@@ -44,7 +47,7 @@ class Messages:
             timeout_ms=job.timeout_ms,
             spec=spec,
             payload=assignment.payload,
-            traceparent=assignment.traceparent,
+            traceparent=traceparent,
             prepare=prepare,
         )
 

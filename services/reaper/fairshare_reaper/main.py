@@ -11,6 +11,7 @@ from fairshare.errors import UnavailableError
 from fairshare.monitoring.readiness import ready_when
 from fairshare.service import ServiceSettings, run_service
 from fairshare.store.database import Database
+from fairshare_reaper.metrics import Surveyor
 from fairshare_reaper.passes import Reaper
 
 log = structlog.get_logger()
@@ -44,6 +45,8 @@ async def serve(settings: ReaperSettings, stopping: asyncio.Event) -> None:
         # Apart, so that a long deletion never delays the expiry of a lease.
         tasks.create_task(repeat(reaper.expire_once, settings.reaper_interval_seconds))
         tasks.create_task(repeat(reaper.retain_once, 5 * settings.reaper_interval_seconds))
+        if settings.metrics_listen:
+            tasks.create_task(repeat(Surveyor(database).survey_once, 5 * settings.reaper_interval_seconds))
 
 
 def main() -> None:

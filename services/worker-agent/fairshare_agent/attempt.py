@@ -6,6 +6,10 @@ from enum import Enum, auto
 from functools import cached_property
 from math import inf
 
+import structlog
+from structlog.typing import FilteringBoundLogger
+
+from fairshare.monitoring.tracing import Attributes, trace_of
 from fairshare.protocol import worker_pb2 as wire
 from fairshare_agent.clock import now
 from fairshare_agent.logs import Piece
@@ -64,6 +68,18 @@ class Attempt:
     def killing(self) -> asyncio.Event:
         """Set when the job should get SIGKILL."""
         return asyncio.Event()
+
+    @property
+    def names(self) -> Attributes:
+        """What a log line or a span says of whose it is."""
+        return {"job": self.job, "attempt": self.number, "tenant": self.assign.tenant}
+
+    @property
+    def log(self) -> FilteringBoundLogger:
+        bound: FilteringBoundLogger = structlog.get_logger(
+            **self.names, trace=trace_of(self.assign.traceparent)
+        )
+        return bound
 
     def set_progress(self, progress: bytes) -> None:
         if progress and progress != self.progress:

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from fairshare.monitoring.certificate import watch_certificate
 from fairshare.monitoring.readiness import ready_when
 from fairshare.service import run_service
 from fairshare_agent.agent import Agent
@@ -36,6 +37,7 @@ async def serve(settings: AgentSettings, signalled: asyncio.Event) -> None:
         # Hello ends this agent's earlier attempts, so their containers must be gone before it.
         await supervisor.sweep()
         agent = Agent(settings, supervisor, engine.host)
+        watch_certificate(settings.agent_cert)
         ready_when(lambda: agent.connected)
         stopping = asyncio.Event()
         await race(agent.run(stopping), supervisor.maintain(), _relay_signals(signalled, stopping, agent))

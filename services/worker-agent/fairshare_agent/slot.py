@@ -2,16 +2,13 @@
 
 import asyncio
 
-import structlog
-
 from fairshare.errors import FairshareError, UnavailableError
 from fairshare.protocol import worker_pb2 as wire
+from fairshare_agent import metrics
 from fairshare_agent.attempt import Attempt, Phase
 from fairshare_agent.clock import now
 from fairshare_agent.reporter import Reporter
 from fairshare_agent.runtime import Exit, Runtime
-
-log = structlog.get_logger()
 
 REST_SECONDS = 3.0
 """How long a slot offers no credit after its runtime was unavailable."""
@@ -55,7 +52,8 @@ class Slot:
             try:
                 await self._carry(attempt)
             except UnavailableError as error:
-                log.warning("job handed back", job=attempt.job, attempt=attempt.number, cause=str(error))
+                attempt.log.warning("job handed back", cause=str(error))
+                metrics.HANDED_BACK.inc()
                 self._reporter.decline(attempt.assign)
                 self.attempt = None
                 await asyncio.sleep(REST_SECONDS)
@@ -97,9 +95,9 @@ class Slot:
 
 def _failure(attempt: Attempt, error: Exception) -> Exit:
     if not isinstance(error, FairshareError):
-        log.error("the runtime failed", job=attempt.job, attempt=attempt.number, exc_info=error)
+        attempt.log.error("the runtime failed", exc_info=error)
         return Exit(error=f"the agent failed with {type(error).__name__}; its log has the details")
-    log.warning("attempt failed", job=attempt.job, attempt=attempt.number, cause=str(error))
+    attempt.log.warning("attempt failed", cause=str(error))
     return Exit(error=str(error), outcome=wire.OUTCOME_LOST if isinstance(error, UnavailableError) else None)
 
 

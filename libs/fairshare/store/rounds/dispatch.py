@@ -20,7 +20,6 @@ _MAX_RELEASES = 1_000
 class Assignment:
     lease: Lease
     payload: bytes
-    traceparent: str | None
 
 
 async def dispatch(round_: Round, slot_ids: Collection[int]) -> list[Assignment]:
@@ -43,8 +42,8 @@ async def dispatch(round_: Round, slot_ids: Collection[int]) -> list[Assignment]
             break
         if lanes.dry:
             await cache.load_queue(connection)
-    inputs = await round_.flush()
-    return [Assignment(lease, *inputs[lease.job.id]) for lease in leases]
+    payloads = await round_.flush()
+    return [Assignment(lease, payloads[lease.job.id]) for lease in leases]
 
 
 async def release_due(round_: Round) -> None:

@@ -18,9 +18,9 @@ from fairshare.store.rounds.records import Job, Lease
 _JOB_COLUMNS = f"""
     j.id, j.tenant_id, j.type, j.size, j.priority, j.enqueue_seq, j.declared_ms, j.timeout_ms,
     {to_ms("j.ready_at")}, j.overran, j.state, j.attempt, j.failures, j.preemptions, j.max_attempts,
-    j.batch_id
+    j.batch_id, j.traceparent
 """
-_JOB_WIDTH = 16
+_JOB_WIDTH = 17
 
 _decode_account = msgspec.json.Decoder(Account).decode
 _decode_booking = msgspec.json.Decoder(Booking).decode

@@ -15,6 +15,7 @@ class Job(QueuedJob):
     preemptions: int
     max_attempts: int
     batch_id: str | None
+    traceparent: str | None
 
     @property
     def place(self) -> LaneChange:

@@ -2,12 +2,14 @@
 
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
+from time import perf_counter
 
 from fairshare.backoff import backoff_seconds
 from fairshare.core.lifecycle import FAILURES, Event, Outcome, State, Stop, advance, stop_after
 from fairshare.core.model import Booking
 from fairshare.store.database import Connection, transaction
 from fairshare.store.rounds.cache import Cache
+from fairshare.store.rounds.journal import FAILED_ROUNDS, Journal
 from fairshare.store.rounds.plans import INDEXES_ONLY
 from fairshare.store.rounds.reads import Opening
 from fairshare.store.rounds.records import Ending, Job, Lease
@@ -36,11 +38,19 @@ async def open_round(connection: Connection, cache: Cache | None = None) -> Asyn
 
     `cache` is that of the connection's previous round, if it has had `plans.Replanner` started on it.
     """
-    async with transaction(connection, f"BEGIN; {'' if cache else INDEXES_ONLY} {_LOCK}"):
-        # A statement of its own, whose snapshot and clock date from after the wait for the lock.
-        round_ = Round(connection, *await Cache.caught_up(connection, cache))
-        yield round_
-        await round_.flush()
+    asked = perf_counter()
+    try:
+        async with transaction(connection, f"BEGIN; {'' if cache else INDEXES_ONLY} {_LOCK}"):
+            locked = perf_counter()
+            # A statement of its own, whose snapshot and clock date from after the wait for the lock.
+            round_ = Round(connection, *await Cache.caught_up(connection, cache))
+            yield round_
+            await round_.flush()
+    except Exception:
+        FAILED_ROUNDS.inc()
+        raise
+    waited_ms, held_ms = (locked - asked) * 1000, (perf_counter() - locked) * 1000
+    round_.journal.publish(round_.cache, round_.now_ms, waited_ms, held_ms)
 
 
 class Round:
@@ -52,6 +62,7 @@ class Round:
         self.scheduler = cache.scheduler
         self.settings = cache.catalog.policy.scheduler
         self.writes = Writes()
+        self.journal = Journal()
         self.next_due_ms = opening.next_due_ms
         self._ack_deadline_ms = self.now_ms + round(self.settings.assign_ack_timeout_seconds * 1000)
         self._lease_deadline_ms = self.now_ms + round(self.settings.lease_timeout_seconds * 1000)
@@ -63,9 +74,10 @@ class Round:
         await self.cache.load_tenants(self.connection, [lease.job.tenant for lease in leases])
         return leases
 
-    async def flush(self) -> dict[str, tuple[bytes, str | None]]:
+    async def flush(self) -> dict[str, bytes]:
         """Store what has been decided so far; see `Writes.store`."""
         cache, writes, self.writes = self.cache, self.writes, Writes()
+        self.journal.writes.append(writes)
         accounts = [
             (tenant, writes.dequeued.get(tenant, 0), encode(self.scheduler.account(tenant)))
             for tenant in self.scheduler.touched.union(writes.dequeued)
@@ -90,6 +102,7 @@ class Round:
             job, slot_id, self.cache.agent_of_slot[slot_id], booking, self.now_ms, self._ack_deadline_ms
         )
         self.cache.leases[slot_id] = self.writes.slots[slot_id] = self.writes.moved[job.id] = lease
+        self.journal.assigned.append(lease)
         return lease
 
     def cancel_queued(self, job: Job) -> None:
@@ -218,6 +231,7 @@ class Round:
         )
         self.cache.leases[lease.slot_id] = self.writes.slots[lease.slot_id] = None
         self.writes.moved.pop(job.id, None)
+        self.journal.closed.append((lease, tier, outcome))
         self.writes.wake = True
 
     def _requeue(self, job: Job, outcome: Outcome, next_size: str | None) -> None:

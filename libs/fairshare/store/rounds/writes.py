@@ -37,7 +37,7 @@ _MOVED = _Part(
     UPDATE jobs j SET state = r.state, attempt = r.attempt, slot_id = r.slot_id, stop_reason = r.stop_reason,
         started_at = CASE WHEN r.was_state = 'assigned' THEN {_NOW} ELSE j.started_at END
     FROM {{rows}} WHERE j.id = r.id AND j.state = r.was_state AND j.attempt = r.was_attempt
-    RETURNING j.id, j.state, j.payload, j.traceparent
+    RETURNING j.id, j.state, j.payload
     """,
 )
 _ENDED = _Part(
@@ -158,7 +158,7 @@ _CHANGES = _Part("logged", "body json", "INSERT INTO changes (body) SELECT * FRO
 _RESULTS = (
     (_MOVED, "SELECT count(*) FROM moved"),
     (_ENDED, "SELECT count(*) FROM ended"),
-    (_MOVED, "SELECT array_agg((id::text, payload, traceparent)) FROM moved WHERE state = 'assigned'"),
+    (_MOVED, "SELECT array_agg((id::text, payload)) FROM moved WHERE state = 'assigned'"),
     (_BATCHES, "SELECT array_agg((tenant_id, id::text)) FROM counted WHERE unfinished = 0"),
     (_EVENTS, f"pg_notify('{Channel.EVENTS}', '')"),
 )
@@ -208,8 +208,8 @@ class Writes:
 
     async def store(
         self, connection: Connection, now_ms: int, origin: str, accounts: Sequence[Row], groups: str | None
-    ) -> dict[str, tuple[bytes, str | None]]:
-        """Write everything, and return each newly assigned job's payload and trace context."""
+    ) -> dict[str, bytes]:
+        """Write everything, and return each newly assigned job's payload."""
         change = Change(
             lanes=[job.place for job in self.queued],
             taken=self.taken,
@@ -243,7 +243,7 @@ class Writes:
             # In a statement of their own, so that they follow the events of their last jobs.
             events = [(tenant, batch_id, 0, "batch.completed") for tenant, batch_id in finished_batches]
             await _execute(connection, now_ms, origin, False, {_EVENTS: events})
-        return {job_id: (payload, traceparent) for job_id, payload, traceparent in assigned or ()}
+        return dict(assigned or ())
 
     def _moved_row(self, lease: Lease) -> Row:
         job = lease.job

@@ -6,13 +6,18 @@ from contextlib import asynccontextmanager, suppress
 from typing import Self
 
 import aiohttp
+import structlog
 from aiohttp.abc import AbstractResolver
 
+from fairshare.monitoring import tracing
 from fairshare.signing import signed_headers
 from fairshare.store.deliveries import Target
 from fairshare.store.outbox import Event
+from fairshare_api import metrics
 from fairshare_api.events.addresses import REFUSAL, AddressGuard, RefusedAddressError
 from fairshare_api.events.documents import encode_event
+
+log = structlog.get_logger()
 
 # A reply's body is read only so that its connection can be used again.
 _MAX_REPLY_BYTES = 16 * 1024
@@ -40,9 +45,27 @@ class Caller:
 
     async def deliver(self, target: Target, event: Event) -> str | None:
         """Returns why it failed, in words that the webhook's owner may see; None if it succeeded."""
+        about: tracing.Attributes = {
+            "job" if event.type.startswith("job.") else "batch": event.subject_id,
+            "attempt": event.attempt,
+            "event_type": event.type,
+            "webhook": target.webhook_id,
+        }
+        with tracing.within("webhook", event.traceparent, about) as span:
+            span.kind = "client"
+            span.error = error = await self._call(target, event, span.traceparent)
+        owner = "operator" if target.is_operators else "tenant"
+        metrics.WEBHOOK_CALLS.values[owner, "failed" if error else "delivered"] += 1
+        if error:
+            log.info("webhook call failed", **about, trace=tracing.trace_of(event.traceparent), cause=error)
+        return error
+
+    async def _call(self, target: Target, event: Event, traceparent: str) -> str | None:
         body = encode_event(event)
         # With the subject, because a database restored from a backup draws some event ids again.
         headers = signed_headers(target.secret, f"evt_{event.id}_{event.subject_id}", body)
+        if traceparent:
+            headers["traceparent"] = traceparent
         session = self._operators if target.is_operators else self._tenants
         try:
             async with (

@@ -10,10 +10,10 @@ from fairshare.core.fixed import ONE, span
 from fairshare.core.lifecycle import Outcome
 from fairshare.core.model import Group
 from fairshare.core.usage import handicap
+from fairshare.pool import Contender, Pool
 from fairshare.store.standing import COUNTED_AHEAD, OwnLane, PoolSlot, Subject
 from fairshare_api.insight import forecast
 from fairshare_api.insight.forecast import Flow, Openings
-from fairshare_api.insight.pool import Contender, Pool
 
 Item = TypeVar("Item")
 

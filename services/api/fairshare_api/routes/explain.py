@@ -8,11 +8,11 @@ from fastapi import APIRouter
 from fairshare.core.lifecycle import Outcome, State
 from fairshare.core.usage import usage_ms
 from fairshare.errors import ConflictError
+from fairshare.pool import Contender, Pool, read_contenders
 from fairshare.store import standing
 from fairshare.store.job_search import search_snapshot
 from fairshare.store.standing import Subject
 from fairshare_api.auth import CurrentTenant, Db
-from fairshare_api.insight.pool import Contender, Pool, read_contenders
 from fairshare_api.insight.queued import Place, Reason
 from fairshare_api.parameters import Id, from_epoch_ms
 from fairshare_api.routes.jobs import no_such_job

@@ -8,9 +8,8 @@ from functools import lru_cache
 from fastapi import APIRouter
 
 from fairshare.core.usage import usage_ms
-from fairshare.simulator.entitlement import Entitlement
+from fairshare.pool import Contender, Pool
 from fairshare_api.auth import ADMIN
-from fairshare_api.insight.pool import Contender, Pool
 from fairshare_api.parameters import PageSize, from_epoch_ms
 from fairshare_api.state import Api
 
@@ -79,29 +78,15 @@ async def get_overview(api: Api, limit: PageSize = 50) -> Overview:
 def _overview(pool: Pool) -> Overview:
     tenants = sorted(pool.tenants.values(), key=lambda t: (-t.running, -t.queued, t.name))
     busy = sum(tenant.running for tenant in tenants)
-    due: Counter[int] = Counter()
-    for size in pool.open_slots:
-        due.update(_slots_due(pool, size, tenants))
+    due = pool.slots_due()
     return Overview(
         at=from_epoch_ms(pool.now_ms),
         running=busy,
         queued=sum(tenant.queued for tenant in tenants),
         active_tenants=len(tenants),
         groups=[_group(pool, size) for size in pool.open_slots],
-        tenants=[_tenant(pool, t, due[rank], busy or 1) for rank, t in enumerate(tenants[:_MOST_LISTED])],
+        tenants=[_tenant(pool, t, due[t.id], busy or 1) for t in tenants[:_MOST_LISTED]],
     )
-
-
-def _slots_due(pool: Pool, size: str, tenants: list[Contender]) -> dict[int, float]:
-    """By position in `tenants`. Over one millisecond, due slot time is due slots."""
-    waiting = {tenant.id for tenant, _ in pool.waiting[size]}
-    entitlement = Entitlement([tenant.weight for tenant in tenants])
-    for rank, tenant in enumerate(tenants):
-        held, more = tenant.account.held.get(size, 0), tenant.queued if tenant.id in waiting else 0
-        if tenant.terms.max_running is not None:
-            more = min(more, max(tenant.terms.max_running - tenant.running, 0))
-        entitlement.update(0, rank, held + more, held)
-    return entitlement.close(1)
 
 
 def _group(pool: Pool, size: str) -> GroupOverview:

@@ -9,6 +9,7 @@ from fastapi import APIRouter, Request, Response
 from fairshare.config.policy import KIB
 from fairshare.core.lifecycle import FINAL_STATES, State
 from fairshare.errors import ConflictError, FairshareError, InvalidError
+from fairshare.monitoring import tracing
 from fairshare.store.jobs import NULL, Job, batch_job_ids
 from fairshare.store.policy import Catalog
 from fairshare.store.submit import Accepted, JobSpec, Repeated, Submission, find_keys
@@ -95,7 +96,7 @@ def again(job: Job, catalog: Catalog) -> NewJob:
     """The same request, brought within what its type allows now."""
     new = NewJob(job.type, job.payload, None, job.est_cpu_seconds, priority=job.priority, labels=job.labels)
     if job_type := catalog.job_types.get(job.type):
-        new.size = job.size if job.size in allowed_sizes(catalog, job_type) else job_type.max_size
+        new.size = job.size if job.size in allowed_sizes(catalog, job_type) else job_type.size_limit
         new.timeout_seconds = min(job.timeout_seconds, job_type.timeout_seconds)
         new.max_attempts = min(job.max_attempts, job_type.max_attempts)
     return new
@@ -118,6 +119,21 @@ async def _submit(
     submission = api.submitter.submission(tenant, [])
     submission.is_batch = is_batch
     _read_headers(request.scope["fairshare.headers"], body, submission)
+    span, submission.traceparent = tracing.begin("submit", submission.traceparent)
+    if span is None:
+        return submission, await _check_and_store(request, tenant, jobs, submission, retry_of)
+    with span:
+        span.attributes = {"tenant": tenant.name, "jobs": len(jobs)}
+        verdict = await _check_and_store(request, tenant, jobs, submission, retry_of)
+        made = verdict.batch_id or verdict.job_ids[0] if isinstance(verdict, Accepted) else verdict.subject_id
+        span.attributes["batch" if is_batch else "job"] = made
+    return submission, verdict
+
+
+async def _check_and_store(
+    request: Request, tenant: Tenant, jobs: list[NewJob], submission: Submission, retry_of: str | None
+) -> Accepted | Repeated:
+    api: ApiState = request.scope["fairshare.state"]
     checker = await api.submitter.checker(jobs)
     verdict: Accepted | Repeated
     try:
@@ -129,7 +145,7 @@ async def _submit(
         verdict = await api.submitter.submit(submission)
     if isinstance(verdict, Repeated) and verdict.fingerprint != submission.fingerprint:
         raise RefusedError(422, "key_reused", "this Idempotency-Key was used for a different request")
-    return submission, verdict
+    return verdict
 
 
 def _read_headers(headers: dict[bytes, bytes], body: bytes, submission: Submission) -> None:

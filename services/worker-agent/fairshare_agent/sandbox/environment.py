@@ -18,16 +18,14 @@ class _Reply(BaseModel):
     env: Annotated[dict[VariableName, Argument], Field(max_length=128)] = {}
 
 
-async def job_environment(assign: wire.Assign) -> dict[str, str]:
+async def job_environment(assign: wire.Assign, traceparent: str) -> dict[str, str]:
     env = dict(assign.spec.env)
     for name in assign.spec.secret_env:
         if name not in os.environ:
             raise SetupError(f"secret_env names {name}, which is not set in the agent's environment")
         env[name] = os.environ[name]
     if assign.prepare.url:
-        env |= _variables_in(await _call(assign.prepare))
-    if assign.traceparent:
-        env["TRACEPARENT"] = assign.traceparent
+        env |= _variables_in(await _call(assign.prepare, traceparent))
     return env | {
         "FAIRSHARE_JOB_ID": assign.job,
         "FAIRSHARE_TENANT": assign.tenant,
@@ -35,8 +33,10 @@ async def job_environment(assign: wire.Assign) -> dict[str, str]:
     }
 
 
-async def _call(prepare: wire.Prepare) -> bytes:
+async def _call(prepare: wire.Prepare, traceparent: str) -> bytes:
     headers = {"content-type": "application/json"} | {k.lower(): v for k, v in prepare.headers.items()}
+    if traceparent:
+        headers["traceparent"] = traceparent
     try:
         async with (
             aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=_PREPARE_SECONDS)) as client,

@@ -9,6 +9,8 @@ import structlog
 
 from fairshare.backoff import backoff_seconds
 from fairshare.errors import UnavailableError
+from fairshare.monitoring import tracing
+from fairshare_agent import metrics
 from fairshare_agent.attempt import Attempt
 from fairshare_agent.runtime import Exit
 from fairshare_agent.sandbox.environment import job_environment
@@ -28,11 +30,12 @@ class Supervisor:
         self._watchdog = watchdog
         self._live: set[str] = set()
         self._prepared: WeakKeyDictionary[Attempt, tuple[str, Sandbox, dict[str, str]]] = WeakKeyDictionary()
+        metrics.SANDBOXES.set_function(lambda: len(self._live))
 
     async def prepare(self, attempt: Attempt) -> str:
-        async def fetch() -> str:
+        async def fetch(traceparent: str) -> str:
             # The call comes first because a long pull would outlast its signature.
-            env = await job_environment(attempt.assign)
+            env = await job_environment(attempt.assign, traceparent)
             name = f"fairshare-{attempt.job}-{attempt.number}-{secrets.token_hex(3)}"
             sandbox = await self._engine.sandbox(name, attempt.assign, attempt.limits)
             self._prepared[attempt] = name, sandbox, env
@@ -42,12 +45,25 @@ class Supervisor:
             await attempt.terminating.wait()
             return ""
 
-        return await race(give_up(), fetch())
+        with (
+            metrics.PREPARING.time(),
+            tracing.within("prepare", attempt.assign.traceparent, attempt.names) as span,
+        ):
+            return await race(give_up(), fetch(span.traceparent))
 
     async def run(self, attempt: Attempt) -> Exit:
+        with tracing.within("run", attempt.assign.traceparent, attempt.names) as span:
+            ended = await self._run(attempt, span.traceparent)
+            span.attributes |= {"exit_code": ended.exit_code, "cpu_seconds": attempt.cpu_ms / 1000}
+            span.error = None if ended.exit_code == 0 else "did not exit with 0"
+        metrics.SAMPLED.inc(ended.cpu_sampled)
+        return ended
+
+    async def _run(self, attempt: Attempt, traceparent: str) -> Exit:
         name, sandbox, env = self._prepared.pop(attempt)
-        context = log.bind(job=attempt.job, attempt=attempt.number, tenant=attempt.assign.tenant)
-        context.info("attempt starting", slot=attempt.slot, type=attempt.assign.spec.type)
+        if traceparent:
+            env["TRACEPARENT"] = traceparent
+        attempt.log.info("attempt starting", slot=attempt.slot, type=attempt.assign.spec.type)
         self._live.add(name)
         attempt.on_renewed = lambda: self._watchdog.arm(name, attempt.self_kill_at)
         attempt.on_renewed()
@@ -59,7 +75,7 @@ class Supervisor:
             attempt.on_renewed = None
             self._watchdog.disarm(name)
             self._live.remove(name)
-        context.info("attempt ended", exit_code=ended.exit_code, cpu_ms=attempt.cpu_ms)
+        attempt.log.info("attempt ended", exit_code=ended.exit_code, cpu_ms=attempt.cpu_ms)
         return ended
 
     async def _remove(self, name: str) -> None:
