@@ -32,8 +32,9 @@ def test_charging_cpu_alone_lets_a_sleeper_take_the_pool():
 
 
 def test_the_window_hides_no_cheap_tenant_in_a_burst_of_two_hundred():
-    gap, _ = scenarios.burst(0, 16, tenants=100, seconds=600)
-    assert gap.value <= 30
+    windowed, _ = scenarios.burst(0, 16, tenants=100, seconds=600)
+    unbounded, _ = scenarios.burst(0, 16, {"scheduler": {"window": 200}}, tenants=100, seconds=600)
+    assert windowed.value <= 1.2 * unbounded.value
 
 
 def test_a_huge_estimate_gives_a_newcomer_no_credit_over_the_others():
