@@ -173,10 +173,10 @@ def upgrade() -> None:
         sa.Column("failures", sa.Integer(), server_default=sa.text("0"), nullable=False),
         sa.Column("preemptions", sa.Integer(), server_default=sa.text("0"), nullable=False),
         sa.Column("overran", sa.Boolean(), server_default=sa.text("false"), nullable=False),
-        sa.Column("unsuccessful", sa.Boolean(), server_default=sa.text("false"), nullable=False),
         sa.Column("type", sa.Text(collation="C"), nullable=False),
         sa.Column("size", sa.Text(collation="C"), nullable=False),
         sa.Column("state", sa.Text(collation="C"), server_default=sa.text("'queued'"), nullable=False),
+        sa.Column("bad_ending", sa.Text(collation="C"), nullable=True),
         sa.Column("stop_reason", sa.Text(collation="C"), nullable=True),
         sa.Column("batch_id", sa.Uuid(), nullable=True),
         sa.Column("retry_of", sa.Uuid(), nullable=True),
@@ -198,15 +198,20 @@ def upgrade() -> None:
         postgresql_with={"fillfactor": 50},
     )
     op.create_index(
+        "jobs_by_bad_ending", "jobs", ["bad_ending", "id"], postgresql_where=sa.text("bad_ending IS NOT NULL")
+    )
+    op.create_index(
         "jobs_by_batch", "jobs", ["batch_id", "id"], postgresql_where=sa.text("batch_id IS NOT NULL")
     )
     op.create_index("jobs_by_tenant", "jobs", ["tenant_id", "id"])
+    op.create_index(
+        "jobs_by_tenant_and_bad_ending",
+        "jobs",
+        ["tenant_id", "bad_ending", "id"],
+        postgresql_where=sa.text("bad_ending IS NOT NULL"),
+    )
     op.create_index("jobs_by_tenant_and_type", "jobs", ["tenant_id", "type", "id"])
     op.create_index("jobs_by_type", "jobs", ["type", "id"])
-    op.create_index("jobs_unsuccessful", "jobs", ["id"], postgresql_where=sa.text("unsuccessful"))
-    op.create_index(
-        "jobs_unsuccessful_by_tenant", "jobs", ["tenant_id", "id"], postgresql_where=sa.text("unsuccessful")
-    )
     op.create_table(
         "logs",
         sa.Column("job_id", sa.Uuid(), nullable=False),

@@ -1,7 +1,7 @@
 """Finds jobs by the list's filters, newest first, at a cost that does not grow with their number.
 
 No index covers a job's state, so each state has a source of its own: `slots` for live jobs, `queue`
-and `delayed` for queued ones, `attempts` for completed ones, and the `unsuccessful` indexes for the
+and `delayed` for queued ones, `attempts` for completed ones, and the `bad_ending` indexes for the
 rest. A search walks one source in order of id, and tests the other filters on the rows that it meets.
 """
 
@@ -69,7 +69,7 @@ def _by_source(wanted: JobFilter) -> Iterator[frozenset[State]]:
     if wanted.batch_id or len(wanted.states) == len(State):
         yield wanted.states
         return
-    for source in ({State.QUEUED}, LIVE_STATES, {State.COMPLETED}, UNSUCCESSFUL_STATES):
+    for source in ({State.QUEUED}, LIVE_STATES, *({state} for state in FINAL_STATES)):
         if states := wanted.states & source:
             yield states
 
@@ -131,7 +131,7 @@ class _Search:
         if wanted.labels:
             return self._walk("job_labels", "job_id", own | {"label": wanted.labels[0]})
         if self.states <= UNSUCCESSFUL_STATES:
-            return self._walk("jobs", "id", own, "unsuccessful")
+            return self._walk("jobs", "id", own | {"bad_ending": min(self.states)}, "bad_ending IS NOT NULL")
         if wanted.type:
             return self._walk("jobs", "id", own | {"type": wanted.type})
         if self.states == {State.COMPLETED}:

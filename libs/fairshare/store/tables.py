@@ -175,11 +175,11 @@ Table(
     required("failures", Integer, default="0"),
     required("preemptions", Integer, default="0"),
     required("overran", Boolean, default="false"),
-    # Lets an index find the few jobs that ended badly without covering `state`.
-    required("unsuccessful", Boolean, default="false"),
     required("type", Key),
     required("size", Key),
     required("state", Key, default="'queued'"),
+    # A final state other than `completed`, so that an index can find those without covering `state`.
+    Column("bad_ending", Key),
     Column("stop_reason", Key),
     Column("batch_id", Uuid),
     Column("retry_of", Uuid),
@@ -198,8 +198,14 @@ Table(
     Index("jobs_by_type", "type", "id"),
     Index("jobs_by_tenant_and_type", "tenant_id", "type", "id"),
     Index("jobs_by_batch", "batch_id", "id", postgresql_where=text("batch_id IS NOT NULL")),
-    Index("jobs_unsuccessful", "id", postgresql_where=text("unsuccessful")),
-    Index("jobs_unsuccessful_by_tenant", "tenant_id", "id", postgresql_where=text("unsuccessful")),
+    Index("jobs_by_bad_ending", "bad_ending", "id", postgresql_where=text("bad_ending IS NOT NULL")),
+    Index(
+        "jobs_by_tenant_and_bad_ending",
+        "tenant_id",
+        "bad_ending",
+        "id",
+        postgresql_where=text("bad_ending IS NOT NULL"),
+    ),
     postgresql_with={"fillfactor": 50},
 )
 

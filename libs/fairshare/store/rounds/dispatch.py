@@ -74,7 +74,7 @@ async def preempt(round_: Round) -> list[int]:
             slot=lease.slot_id,
             tenant=lease.job.tenant,
             booking=lease.booking,
-            started_at_ms=lease.started_at_ms,
+            started_at_ms=lease.assigned_at_ms,
             preemptions=lease.job.preemptions,
             stopping=lease.stop is not None,
         )

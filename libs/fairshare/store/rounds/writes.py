@@ -50,7 +50,7 @@ _ENDED = _Part(
         preemptions = r.preemptions, overran = r.overran, size = r.size, ready_at = {from_ms("r.ready_at")},
         started_at = coalesce({from_ms("r.started_at")}, j.started_at),
         finished_at = CASE WHEN r.state <> 'queued' THEN {_NOW} END,
-        unsuccessful = r.state NOT IN ('queued', 'completed'),
+        bad_ending = nullif(nullif(r.state, 'queued'), 'completed'),
         cpu_ms = j.cpu_ms + r.cpu_ms, error = r.error, result = r.result, progress = r.progress
     FROM {{rows}} WHERE j.id = r.id AND j.state = r.was_state AND j.attempt = r.was_attempt
     RETURNING 1
