@@ -61,7 +61,7 @@ async def test_digits_and_characters_arrive_intact(api, acme):
 
 
 async def test_bad_requests_name_their_cause(api, acme):
-    await api.job_type("small", max_size="sm", max_attempts=2, timeout_seconds=10)
+    await api.job_type("small", size="sm", max_attempts=2, timeout_seconds=10)
     await api.job_type("premium", tiers=["diamond"])
     for body, status, cause in [
         (b"", 400, "not JSON"),

@@ -40,6 +40,11 @@ class JobType(Model):
     escalate: bool = False
     preemptible: bool = False
 
+    @property
+    def size_limit(self) -> str | None:
+        """The largest size that its jobs may have, or None for any."""
+        return self.max_size or (None if self.escalate else self.size)
+
     @model_validator(mode="after")
     def _escalation_has_room(self) -> Self:
         if self.escalate and self.size is not None and self.size == self.max_size:

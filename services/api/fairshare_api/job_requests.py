@@ -131,7 +131,7 @@ def usable_types(catalog: Catalog, tier: str) -> dict[str, JobType]:
 
 def allowed_sizes(catalog: Catalog, job_type: JobType) -> list[str]:
     sizes = list(catalog.policy.sizes)
-    return sizes[: sizes.index(job_type.max_size) + 1] if job_type.max_size else sizes
+    return sizes[: sizes.index(job_type.size_limit) + 1] if job_type.size_limit else sizes
 
 
 def _at_most(field: str, asked: float | None, most: float) -> float:
