@@ -13,11 +13,11 @@ from fairshare.config.policy import MIB
 from fairshare.dev.process import free_port
 from fairshare.errors import SetupError, UnavailableError
 from fairshare.protocol import worker_pb2 as wire
+from fairshare.tasks import race
 from fairshare_agent import slot
 from fairshare_agent.agent import Agent
 from fairshare_agent.runtime import Exit
 from fairshare_agent.settings import AgentSettings
-from fairshare_agent.tasks import race
 from tests.agent.harness import Dispatcher, agent_variables
 from tests.support.waiting import eventually
 

@@ -7,13 +7,13 @@ from collections.abc import Callable
 import structlog
 
 from fairshare.protocol import worker_pb2 as wire
+from fairshare.tasks import race
 from fairshare_agent.attempt import Phase
 from fairshare_agent.clock import now
 from fairshare_agent.connection import Connection
 from fairshare_agent.runtime import Runtime
 from fairshare_agent.session import TICK_SECONDS, Session
 from fairshare_agent.settings import AgentSettings
-from fairshare_agent.tasks import race
 
 log = structlog.get_logger()
 

@@ -13,11 +13,11 @@ from fairshare.backoff import backoff_seconds
 from fairshare.errors import SetupError, UnavailableError
 from fairshare.protocol import GRPC_OPTIONS, METHOD, SERVICE
 from fairshare.protocol import worker_pb2 as wire
+from fairshare.tasks import race
 from fairshare_agent.clock import now
 from fairshare_agent.identity import channel_credentials
 from fairshare_agent.session import TICK_SECONDS, Session
 from fairshare_agent.settings import AgentSettings
-from fairshare_agent.tasks import race
 
 log = structlog.get_logger()
 

@@ -9,6 +9,7 @@ import typer
 from fairshare.monitoring.certificate import watch_certificate
 from fairshare.monitoring.readiness import ready_when
 from fairshare.service import run_service
+from fairshare.tasks import race
 from fairshare_agent.agent import Agent
 from fairshare_agent.docker.engine import DockerEngine
 from fairshare_agent.identity import scope_of
@@ -18,7 +19,6 @@ from fairshare_agent.sandbox.interface import Engine
 from fairshare_agent.sandbox.supervisor import Supervisor
 from fairshare_agent.sandbox.watchdog import Watchdog
 from fairshare_agent.settings import AgentSettings
-from fairshare_agent.tasks import race
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 

@@ -6,6 +6,7 @@ from signal import SIGKILL, SIGTERM
 
 from fairshare.errors import InvalidError, UnavailableError
 from fairshare.protocol import worker_pb2 as wire
+from fairshare.tasks import race
 from fairshare_agent.attempt import Attempt
 from fairshare_agent.clock import now
 from fairshare_agent.logs import FLUSH_SECONDS, LogBuffer
@@ -13,7 +14,6 @@ from fairshare_agent.runtime import Exit
 from fairshare_agent.sandbox.files import Outputs, checked_json
 from fairshare_agent.sandbox.interface import Sandbox
 from fairshare_agent.settings import AgentSettings
-from fairshare_agent.tasks import race
 
 _LAST_OUTPUT_SECONDS = 5.0
 _KILL_RETRY_SECONDS = 1.0

@@ -10,6 +10,7 @@ import structlog
 from fairshare.backoff import backoff_seconds
 from fairshare.errors import UnavailableError
 from fairshare.monitoring import tracing
+from fairshare.tasks import race
 from fairshare_agent import metrics
 from fairshare_agent.attempt import Attempt
 from fairshare_agent.runtime import Exit
@@ -18,7 +19,6 @@ from fairshare_agent.sandbox.interface import Engine, Sandbox
 from fairshare_agent.sandbox.run import Run
 from fairshare_agent.sandbox.watchdog import Watchdog
 from fairshare_agent.settings import AgentSettings
-from fairshare_agent.tasks import race
 
 log = structlog.get_logger()
 
