@@ -72,13 +72,19 @@ async def test_an_address_with_several_hosts_follows_the_primary(tmp_path):
 
 
 async def test_a_submit_that_the_standby_lacks_is_not_accepted_on_a_repeat(tmp_path):
-    """A commit whose wait for the standby is cut short is visible on the primary all the same."""
+    """A commit that was waiting for the standby is visible on the primary once that has restarted."""
     async with running_cluster(tmp_path, Shape([], 1, standby=True)) as cluster:
         postgres, client = cluster.postgres, cluster.client("calls", timeout_seconds=60, retry_seconds=120)
+        # Their commits would wait too, ahead of the submit's.
+        for node in cluster.of("dispatcher", "reaper"):
+            node.service.kill()
         await asyncio.to_thread(postgres.standby.stop)
         call = asyncio.create_task(client.submit("work"))
-        await eventually(lambda: postgres.fetch("SELECT FROM jobs"))
-        await asyncio.wait([call], timeout=5)
+        waiting = "SELECT FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND query LIKE '%requests AS%'"
+        await eventually(lambda: postgres.fetch(waiting))
+        await Nemesis(cluster).inflict(Fault("postgres", 0, "kill"))
+        assert await postgres.fetch("SELECT FROM jobs")
+        await asyncio.wait([call], timeout=8)
         assert not call.done()
         await asyncio.to_thread(postgres.primary.kill)
         await asyncio.to_thread(postgres.standby.start)

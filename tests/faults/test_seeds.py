@@ -21,7 +21,7 @@ SEEDS = [int(seed) for seed in os.environ.get("SEEDS", "1 2 3").replace(",", " "
 _CHECK_EVERY_SECONDS = 30
 
 
-async def trial(cluster, seed, faults, *, lanes, jobs_per_second, enough):
+async def trial(cluster, seed, lanes, *, jobs_per_second, enough):
     load, nemesis, started = Load(cluster, seed, timeout_seconds=5), Nemesis(cluster), time.monotonic()
     checker = Checker(cluster, load)
     long_sizes = ["lg"] * 3 * len(cluster.of("docker")) + ["md"] * 3 * len(cluster.of("process"))
@@ -37,7 +37,8 @@ async def trial(cluster, seed, faults, *, lanes, jobs_per_second, enough):
     async with load.following(), asyncio.TaskGroup() as tasks:
         checking = tasks.create_task(keep_checking())
         async with load.running(jobs_per_second, long_sizes):
-            await nemesis.rage(faults, lanes, lambda: enough(load, nemesis))
+            await eventually(cluster.of("docker")[0].is_running_a_job)
+            await nemesis.rage(lanes, lambda: enough(load, nemesis))
         checking.cancel()
         outcomes = await checker.check()
         stored = await load.stored_events()
@@ -67,9 +68,7 @@ async def test_a_short_run_of_each_kind_of_fault(tmp_path, job_image):
         Fault("light", 0, "kill"),
     ]
     async with running_cluster(tmp_path, Shape(agents, 2, QUICK_TIMERS, job_image, standby=True)) as cluster:
-        outcomes = await trial(
-            cluster, 0, iter(faults), lanes=5, jobs_per_second=100, enough=lambda *_: False
-        )
+        outcomes = await trial(cluster, 0, [iter(faults)] * 5, jobs_per_second=100, enough=lambda *_: False)
     assert outcomes["lost"] > 0
 
 
@@ -82,4 +81,5 @@ async def test_seed(tmp_path, job_image, seed):
 
     agents = [("light", "sm=32")] * 3 + [("process", "md=2")] * 2 + [("docker", "lg=2")] * 3
     async with running_cluster(tmp_path, Shape(agents, 2, QUICK_TIMERS, job_image, standby=True)) as cluster:
-        await trial(cluster, seed, plan(seed, cluster), lanes=7, jobs_per_second=450, enough=enough)
+        lanes = [plan(seed, cluster, containers=False)] * 4 + [plan(seed, cluster, containers=True)] * 4
+        await trial(cluster, seed, lanes, jobs_per_second=450, enough=enough)

@@ -52,8 +52,12 @@ class Retries:
         self._deadline = 0.0
         self.failures = 0
 
-    async def pause(self, error: UnavailableError) -> None:
-        """Sleep until the next try, or raise `error` if that would be too late."""
+    async def pause(self, error: UnavailableError, held_seconds: float = 0) -> None:
+        """Sleep until the next try, or raise `error` if that would be too late.
+
+        The time for which the API held the failed try, as it was asked to, was no outage.
+        """
+        self._deadline += held_seconds
         if not self.failures:
             self._deadline = time.monotonic() + self._session.retry_seconds
         self.failures += 1
@@ -109,7 +113,9 @@ class Session:
             key = os.urandom(16).hex() if idempotency_key is None else idempotency_key
             headers["Idempotency-Key"] = _header_value("an idempotency key", key)
         try:
-            return await self._fetch(self.request(method, path, body, query, headers, held_seconds))
+            return await self._fetch(
+                self.request(method, path, body, query, headers, held_seconds), held_seconds
+            )
         except ApiError as error:
             error.idempotency_key = headers.get("Idempotency-Key")
             raise
@@ -174,14 +180,15 @@ class Session:
             where = origin(httpx.URL(self.url))
             raise ApiError(f"{where} does not answer as this version of Fairshare does: {error}") from None
 
-    async def _fetch(self, request: httpx.Request) -> tuple[int, bytes]:
+    async def _fetch(self, request: httpx.Request, held_seconds: float) -> tuple[int, bytes]:
         retries = Retries(self)
         while True:
+            sent_at = time.monotonic()
             try:
                 async with self.open(request) as response:
                     return response.status_code, await self.wire.read(response)
             except UnavailableError as error:
-                await retries.pause(error)
+                await retries.pause(error, min(held_seconds, time.monotonic() - sent_at))
             except NotFoundError:
                 if request.method == "DELETE" and retries.failures:
                     # The try whose reply was lost has done it.
@@ -201,7 +208,8 @@ def segment(name: object) -> str:
     return quote(text, safe="", errors="replace")
 
 
-def _header_value(what: str, text: str) -> str:
+def _header_value(what: str, value: object) -> str:
+    text = str(value)
     if not _HEADER_VALUE.fullmatch(text):
         raise InvalidError(f"{what} must be printable ASCII, with no space at either end")
     return text

@@ -22,16 +22,17 @@ _IN_ROUNDS = (None, moments.in_a_transaction, moments.in_a_statement, moments.af
 
 # Each kind of target's weight, faults, and the moments at which they can strike.
 _TARGETS = {
-    "api": (8, _SERVER_FAULTS, (None, moments.in_a_transaction, moments.after_a_submit)),
-    "dispatcher": (18, _SERVER_FAULTS, _IN_ROUNDS),
-    "reaper": (8, _SERVER_FAULTS, _IN_ROUNDS),
-    "light": (18, _AGENT_FAULTS, (None,)),
-    "process": (10, _AGENT_FAULTS, (None,)),
-    "docker": (32, _AGENT_FAULTS, (None,)),
-    "balancer": (3, _NETWORK, (None,)),
-    "postgres": (3, ("kill", "restart", "freeze", "fail over"), (None,)),
+    "api": (15, _SERVER_FAULTS, (None, moments.in_a_transaction, moments.after_a_submit)),
+    "dispatcher": (12, _SERVER_FAULTS, _IN_ROUNDS),
+    "reaper": (10, _SERVER_FAULTS, _IN_ROUNDS),
+    "light": (33, _AGENT_FAULTS, (None,)),
+    "process": (23, _AGENT_FAULTS, (None,)),
+    "docker": (1, _AGENT_FAULTS, (None,)),
+    "balancer": (5, _NETWORK, (None,)),
+    "postgres": (2, ("kill", "restart", "freeze", "fail over", "fail over"), (None,)),
 }
 _AIM_SECONDS = 1.5
+_AIM_AT_A_CONTAINER_SECONDS = 20
 
 
 @dataclass(frozen=True)
@@ -44,11 +45,11 @@ class Fault:
     moment: object = None
 
 
-def plan(seed, cluster):
-    """Faults without end. One in six outlasts a lease."""
+def plan(seed, cluster, *, containers):
+    """Faults without end, of the agents that run containers or of all else. One in six outlasts a lease."""
     rng, lease_seconds = random.Random(seed), cluster.shape.timers["lease_timeout_seconds"]
     counts = {kind: len(cluster.of(kind)) for kind in _TARGETS} | {"balancer": 1, "postgres": 1}
-    kinds = [kind for kind in _TARGETS if counts[kind]]
+    kinds = [kind for kind in _TARGETS if counts[kind] and (kind == "docker") == containers]
     while True:
         [kind] = rng.choices(kinds, [_TARGETS[kind][0] for kind in kinds])
         _, actions, times = _TARGETS[kind]
@@ -70,14 +71,16 @@ class Nemesis:
         """Held while Postgres is being harmed."""
         return self._busy["postgres", 0, False]
 
-    async def rage(self, faults, lanes, until):
-        async def lane():
+    async def rage(self, lanes, until):
+        """Each lane is an iterator of faults, which it inflicts one after another. Lanes can share one."""
+
+        async def lane(faults):
             while not until() and (fault := next(faults, None)):
                 await self.inflict(fault)
 
         async with asyncio.TaskGroup() as tasks:
-            for _ in range(lanes):
-                tasks.create_task(lane())
+            for faults in lanes:
+                tasks.create_task(lane(faults))
 
     async def inflict(self, fault):
         """Returns once the fault is over, though its target may not have recovered yet."""
@@ -143,7 +146,8 @@ async def _aim(node, fault, strike):
     """Strike at the fault's moment, or while an agent runs a job, or else after a short wait."""
     with contextlib.suppress(TimeoutError, AssertionError):
         if node.record:
-            await eventually(node.is_running_a_job, _AIM_SECONDS)
+            seconds = _AIM_AT_A_CONTAINER_SECONDS if node.kind == "docker" else _AIM_SECONDS
+            await eventually(node.is_running_a_job, seconds)
         elif fault.moment:
             if fault.moment is moments.in_a_statement:
                 # Only a new connection has statements to prepare.

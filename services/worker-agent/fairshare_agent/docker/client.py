@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from json import JSONDecodeError
 
 import aiohttp
 from aiodocker import Docker, DockerError
@@ -40,7 +41,8 @@ async def engine_call(
     except DockerError as error:
         if error.status not in ignore:
             raise UnavailableError(f"Docker failed to {doing}: {error.message}") from error
-    except (aiohttp.ClientError, OSError) as error:
+    # aiodocker parses the body of every refusal, though that of a HEAD request has none.
+    except (aiohttp.ClientError, OSError, JSONDecodeError) as error:
         raise UnavailableError(f"Docker failed to {doing}: {error!r}") from error
 
 
