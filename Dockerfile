@@ -14,7 +14,16 @@ RUN apt-get update --quiet \
     && useradd --uid 10001 --gid 10001 --home-dir /tmp --no-create-home fairshare \
     && install -d -o fairshare -g fairshare /etc/fairshare/ca /etc/fairshare/dispatcher /etc/fairshare/agent \
     && python3 -m venv /opt/fairshare
-ENV PATH=/opt/fairshare/bin:$PATH
+
+ENV PATH=/opt/fairshare/bin:$PATH \
+    FAIRSHARE_API_LISTEN=0.0.0.0:8080 \
+    FAIRSHARE_DISPATCHER_LISTEN=0.0.0.0:7443 \
+    FAIRSHARE_METRICS_LISTEN=0.0.0.0:9464
+EXPOSE 7443 8080 9464
+
+# As process 1, a service would lose a SIGTERM sent while it starts, and be killed later with work in hand.
+ENTRYPOINT ["tini", "--"]
+CMD ["fairshare", "--help"]
 
 # The dependencies come first, so that a change to the source does not install them again.
 COPY pyproject.toml requirements.txt /src/
@@ -24,13 +33,4 @@ RUN python -c 'import sys, tomllib; print(*tomllib.load(sys.stdin.buffer)["proje
 
 COPY . /src/
 RUN pip install --quiet --no-deps /src
-
-ENV FAIRSHARE_API_LISTEN=0.0.0.0:8080 \
-    FAIRSHARE_DISPATCHER_LISTEN=0.0.0.0:7443 \
-    FAIRSHARE_METRICS_LISTEN=0.0.0.0:9464
-EXPOSE 7443 8080 9464
 USER 10001:10001
-
-# As process 1, a service would lose a SIGTERM sent while it starts, and be killed later with work in hand.
-ENTRYPOINT ["tini", "--"]
-CMD ["fairshare", "--help"]
