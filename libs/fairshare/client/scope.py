@@ -6,7 +6,7 @@ from contextlib import aclosing, suppress
 from dataclasses import replace
 from typing import Any, ClassVar, Self, Unpack
 
-from fairshare.client.errors import NotFoundError, WaitTimeoutError
+from fairshare.client.errors import InvalidError, NotFoundError, WaitTimeoutError
 from fairshare.client.events import Event
 from fairshare.client.models import (
     Attempt,
@@ -70,8 +70,10 @@ class AsyncScope:
         """The job once it has ended, well or not. Raises `WaitTimeoutError` if the timeout comes first."""
         deadline = deadline_in(timeout_seconds)
         session, path = await self._locate(job_id)
+        session = replace(session, last_try_at=deadline)
         while True:
-            hold = round(max(0, min(_HOLD_SECONDS, deadline - time.monotonic())), 3)
+            seconds_left = max(0, deadline - time.monotonic())
+            hold = round(min(_HOLD_SECONDS, seconds_left), 3)
             job = await session.call(Job, "GET", path, query={"wait": hold}, held_seconds=hold)
             if job.done:
                 return job
@@ -105,11 +107,11 @@ class AsyncScope:
 
     async def cancel_jobs(self, **filters: Unpack[JobFilter]) -> BulkResult:
         """Cancel all that match and have not ended."""
-        return await self._in_steps(f"{self._root}/jobs/cancel", _query(filters))
+        return await self._in_steps(f"{self._root}/jobs/cancel", _bulk_query(filters))
 
     async def retry_jobs(self, **filters: Unpack[JobFilter]) -> BulkResult:
         """Retry, once each, all that match; without `state`, those that ended but did not complete."""
-        return await self._in_steps(f"{self._root}/jobs/retry", _query(filters))
+        return await self._in_steps(f"{self._root}/jobs/retry", _bulk_query(filters))
 
     async def logs(self, job_id: str, *, attempt: int | None = None) -> bytes:
         """What an attempt, by default the latest, has written so far."""
@@ -193,6 +195,14 @@ def _query(filters: JobFilter) -> dict[str, Any]:
     query["state"] = _several(query.get("state") or ())
     query["label"] = [f"{name}={value}" for name, value in (query.pop("labels", None) or {}).items()]
     return query
+
+
+def _bulk_query(filters: JobFilter) -> dict[str, Any]:
+    """Taking `batch=None` for no filter, as the list does, would act on every job."""
+    for name, value in filters.items():
+        if not value:
+            raise InvalidError(f"the filter {name} is {value!r}; to choose jobs whatever it is, leave it out")
+    return _query(filters)
 
 
 def _usage_query(wanted: UsageFilter) -> dict[str, Any]:

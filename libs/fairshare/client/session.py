@@ -13,6 +13,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from datetime import date, datetime
 from http import HTTPStatus
+from math import inf
 from typing import Any, Generic, TypeVar
 from urllib.parse import quote
 
@@ -65,7 +66,7 @@ class Retries:
         delay = (error.retry_after_seconds or 0) + backoff_seconds(self.failures, 0.05, 2) * random.uniform(
             0.5, 1
         )
-        if time.monotonic() + delay > self._deadline:
+        if time.monotonic() + delay > min(self._deadline, self._session.last_try_at):
             raise error
         await self._session.wire.sleep(delay)
 
@@ -77,6 +78,8 @@ class Session:
     headers: Mapping[str, str]
     retry_seconds: float
     timeout_seconds: float
+    last_try_at: float = inf
+    """No retry begins after this, on the monotonic clock."""
 
     def __repr__(self) -> str:
         return f"<Session of {origin(httpx.URL(self.url))}>"
