@@ -177,7 +177,11 @@ async def _connect_plainly(url: str, command_timeout: float | None = None) -> Co
 
 
 async def _connect(url: str) -> Connection:
-    connection = await _connect_plainly(url, REPLY_TIMEOUT_SECONDS)
+    try:
+        connection = await _connect_plainly(url, REPLY_TIMEOUT_SECONDS)
+    except asyncpg.PostgresError as error:
+        # The address worked at the start, so a refusal, as of a database closed for maintenance, may pass.
+        raise ConnectionRefusedError(str(error)) from error
     try:
         await connection.execute(_SESSION_SETTINGS)
         await connection.set_type_codec("uuid", schema="pg_catalog", encoder=str, decoder=str)
