@@ -4,6 +4,7 @@ import { call, open } from "./api.js";
 import { byId, setText } from "./dom.js";
 import { counted, sentence, shortId } from "./format.js";
 import { button } from "./parts.js";
+import { notePause } from "./pauses.js";
 import { askForRefresh, go } from "./route.js";
 
 const NOTICE_MS = 8_000;
@@ -50,7 +51,8 @@ export function bulkButtons(filters, described) {
 export function pauseButton(collection, { name, paused }) {
   const question = [`Pause ${name}?`, "Its queued jobs wait until it is resumed. Its running jobs finish."];
   return action(paused ? "Resume" : "Pause", !paused && question, async () => {
-    await call(`admin/${collection}/${name}`, { method: "PATCH", body: { paused: !paused } });
+    const changed = await call(`admin/${collection}/${name}`, { method: "PATCH", body: { paused: !paused } });
+    if (collection === "tenants") notePause(changed);
     return `${paused ? "Resumed" : "Paused"} ${name}.`;
   });
 }

@@ -2,8 +2,16 @@
 // The rest get a paler one that follows from the name.
 
 const PALETTE = [
-  "#6ea8f0", "#f2b25c", "#5cc6a7", "#ee8a8a", "#b397ee",
-  "#b5cf62", "#f0a3d0", "#7fd6ea", "#c9a07e", "#ecdc70",
+  "#6ea8f0",
+  "#f2b25c",
+  "#5cc6a7",
+  "#ee8a8a",
+  "#b397ee",
+  "#b5cf62",
+  "#f0a3d0",
+  "#7fd6ea",
+  "#c9a07e",
+  "#ecdc70",
 ];
 
 export const OTHERS = "var(--others)";

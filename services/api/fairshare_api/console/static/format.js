@@ -5,7 +5,12 @@ import { now } from "./api.js";
 const numbers = new Intl.NumberFormat("en", { maximumFractionDigits: 2 });
 const small = new Intl.NumberFormat("en", { maximumSignificantDigits: 2 });
 const moments = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "long" });
-const UNITS = [["d", 86_400], ["h", 3_600], ["min", 60], ["s", 1]];
+const UNITS = [
+  ["d", 86_400],
+  ["h", 3_600],
+  ["min", 60],
+  ["s", 1],
+];
 
 export const NONE = "–";
 
@@ -13,7 +18,7 @@ export const number = (value) => (Math.abs(value) < 1 ? small : numbers).format(
 
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 
-export const percent = (part) => (part > 0 && part < 0.001 ? "<0.1%" : `${(part * 100).toFixed(part && part < 0.1 ? 1 : 0)}%`);
+export const percent = (part) => `${part < 0.1 ? small.format(part * 100) : Math.round(part * 100)}%`;
 
 export const words = (name) => name.replaceAll("_", " ");
 

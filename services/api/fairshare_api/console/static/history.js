@@ -18,7 +18,14 @@ export function record(overview) {
   const held = named.sort(byName).map(({ name, running }) => [colourOf(name), running]);
   held.push([OTHERS, overview.running - sum(named, (tenant) => tenant.running)]);
   samples = samples.filter((sample) => sample.at > at - LONGEST_SPAN_MS);
-  samples.push({ at, held, slots: Math.max(sum(overview.groups, (group) => group.slots), overview.running) });
+  samples.push({
+    at,
+    held,
+    slots: Math.max(
+      sum(overview.groups, (group) => group.slots),
+      overview.running,
+    ),
+  });
 }
 
 export function historyChart() {

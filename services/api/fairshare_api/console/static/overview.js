@@ -6,6 +6,7 @@ import { assignColours, colourOf } from "./colours.js";
 import { h } from "./dom.js";
 import { NONE, duration, number, percent } from "./format.js";
 import { badge, link, quiet, table, tenantLink } from "./parts.js";
+import { applyPauses } from "./pauses.js";
 
 /** The most tenants that the API ranks. */
 export const MOST_RANKED = 1_000;
@@ -13,6 +14,7 @@ export const MOST_RANKED = 1_000;
 export async function loadOverview(signal, limit = 30) {
   const overview = await call("admin/overview", { query: { limit }, signal });
   assignColours(overview.tenants);
+  applyPauses(overview.tenants);
   return overview;
 }
 
@@ -24,7 +26,11 @@ export function tenantTable(tenants, head = (name) => name) {
     [head("Tenant"), "", (tenant) => tenantLink(tenant.name)],
     ["Tier", "extra", (tenant) => tenant.tier],
     [head("Share"), "wide", ranked((tenant) => shareMeter(tenant, widest))],
-    [head("Weight"), "number extra", ranked((t) => [number(t.weight), quiet(` of ${number(t.base_weight)}`)])],
+    [
+      head("Weight"),
+      "number extra",
+      ranked((t) => [number(t.weight), quiet(` of ${number(t.base_weight)}`)]),
+    ],
     [head("Usage"), "number extra", ranked((tenant) => duration(tenant.usage_cpu_seconds))],
     [head("Running"), "number", (tenant) => jobCount(tenant, "running")],
     [head("Queued"), "number", (tenant) => jobCount(tenant, "queued")],

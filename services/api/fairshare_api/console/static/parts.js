@@ -27,7 +27,8 @@ export const button = (label, onclick) => h("button", { type: "button", onclick 
 
 export const jobLink = (id) => h("a.id", { href: address(`jobs/${id}`), title: id }, shortId(id));
 
-export const when = (time) => (time ? h("time", { datetime: time, title: moment(time) }, relative(time)) : NONE);
+export const when = (time) =>
+  time ? h("time", { datetime: time, title: moment(time) }, relative(time)) : NONE;
 
 export function tenantLink(name) {
   return h("a.tenant", { href: address(`tenants/${name}`), title: name, "--colour": colourOf(name) }, name);
@@ -45,14 +46,18 @@ export const empty = (title, ...hint) => h("div.empty", h("strong", title), h("p
 
 /** Each figure is [name, value, note]. */
 export function figures(...all) {
-  const figure = ([name, value, note]) => h("div.card", h("dt", name), h("dd", h("b", value), " ", quiet(note)));
+  const figure = ([name, value, note]) =>
+    h("div.card", h("dt", name), h("dd", h("b", value), " ", quiet(note)));
   return h("dl.figures", all.map(figure));
 }
 
 /** Leaves out the facts that have no value. */
 export function facts(values) {
   const known = Object.entries(values).filter(([, value]) => value || value === 0);
-  return h("dl.facts", known.map(([name, value]) => h("div", { key: name }, h("dt", name), h("dd", value))));
+  return h(
+    "dl.facts",
+    known.map(([name, value]) => h("div", { key: name }, h("dt", name), h("dd", value))),
+  );
 }
 
 /**
@@ -60,9 +65,21 @@ export function facts(values) {
  * leaves out a column that is `extra`.
  */
 export function table(columns, rows, keyOf) {
-  const cells = (tag, content) => columns.map((column) => h([tag, ...column[1].split(" ")].join("."), content(column)));
-  const line = (row) => h("tr", { key: keyOf(row) }, cells("td", ([, , cell]) => cell(row)));
-  const head = h("thead", h("tr", cells("th", ([name]) => name)));
+  const cells = (tag, content) =>
+    columns.map((column) => h([tag, ...column[1].split(" ")].join("."), content(column)));
+  const line = (row) =>
+    h(
+      "tr",
+      { key: keyOf(row) },
+      cells("td", ([, , cell]) => cell(row)),
+    );
+  const head = h(
+    "thead",
+    h(
+      "tr",
+      cells("th", ([name]) => name),
+    ),
+  );
   return h("div.scroller", h("table", head, h("tbody", rows.map(line))));
 }
 

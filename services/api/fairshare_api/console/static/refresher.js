@@ -62,7 +62,10 @@ export class Refresher {
       const data = await this.#view.load(this.#route, signal);
       if (signal.aborted) return;
       this.#paint(this.#view.title(data), this.#view.draw(data, this.#route));
-      pauseMs = Math.min(Math.max(pauseMs, (performance.now() - began) * PAUSE_PER_LOAD_TIME), LONGEST_PAUSE_MS);
+      pauseMs = Math.min(
+        Math.max(pauseMs, (performance.now() - began) * PAUSE_PER_LOAD_TIME),
+        LONGEST_PAUSE_MS,
+      );
     } catch (error) {
       if (signal.aborted) return;
       if (error.isAboutToken) return this.#onRefusedToken(error);
@@ -81,7 +84,8 @@ export class Refresher {
     const place = `${section}/${subject}`;
     const arrived = place !== this.#painted?.place;
     // A selection holds a table still, which must not outlast the search that filled the table.
-    if (this.#route !== this.#painted?.route && !document.activeElement.matches("input")) getSelection().empty();
+    if (this.#route !== this.#painted?.route && !document.activeElement.matches("input"))
+      getSelection().empty();
     patch(this.#main, h("div.view", { key: place }, content));
     if (arrived) {
       scrollTo(0, 0);

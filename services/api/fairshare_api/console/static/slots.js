@@ -6,25 +6,35 @@ import { counted, duration, number, secondsSince, sum } from "./format.js";
 import { quiet } from "./parts.js";
 import { address } from "./route.js";
 
-/** Up to this many, a slot has room for its tenant's name. */
-export const MOST_NAMED_SLOTS = 64;
+const MOST_NAMED_SLOTS = 64;
+const MOST_ROOMY_SLOTS = 200;
+const MOST_TILES = 2_000;
 const MOSAIC_CELLS = 500;
 
 export const runTime = (slot) => slot.started_at && duration(Math.round(secondsSince(slot.started_at)));
 
 export const busySlots = (worker) => worker.slots.filter((slot) => slot.job_id);
 
-/** The keyboard passes these by; a worker's page lists the same links in a table. */
-export function slotTiles(slots, named) {
+/**
+ * The fewer slots there are `onPage`, the larger each is. The keyboard passes them by; a worker's page
+ * lists the same links in a table.
+ */
+export function slotTiles(slots, onPage = slots.length) {
+  const named = onPage <= MOST_NAMED_SLOTS;
+  const scale = named ? ".named" : onPage <= MOST_ROOMY_SLOTS ? ".roomy" : "";
   const tile = (slot) => {
     const state = { key: slot.number, "data-state": slot.state };
-    if (!slot.job_id) return h("span.slot", { ...state, title: `${slot.size}, idle` }, named && h("small", slot.size));
+    if (!slot.job_id)
+      return h("span.slot", { ...state, title: `${slot.size}, idle` }, named && h("small", slot.size));
     const title = `${slot.tenant}: ${slot.type}, ${slot.state} in ${slot.size} slot ${slot.number}`;
     const props = { ...state, title, tabindex: -1, href: address(`jobs/${slot.job_id}`) };
     const text = named && [h("b", slot.tenant), h("small", `${slot.size} · ${runTime(slot) ?? "starting"}`)];
     return h("a.slot", { ...props, "--colour": colourOf(slot.tenant ?? "") }, text);
   };
-  return h(named ? "div.slots.named" : "div.slots", slots.map(tile));
+  return [
+    h(`div.slots${scale}`, slots.slice(0, MOST_TILES).map(tile)),
+    slots.length > MOST_TILES && quiet(`and ${number(slots.length - MOST_TILES)} more`),
+  ];
 }
 
 /** A size's slots in order of holder, from the overview alone. A cell may stand for several. */
@@ -46,7 +56,8 @@ export function mosaic(group) {
     }
   }
   const scale = perCell > 1 ? `, ${number(perCell)} to a square` : "";
-  const caption = h("header", h("b", group.size), quiet(counted(group.slots, "slot"), scale));
+  const key = others > 0 && `; grey is the tenants past the largest ${number(group.tenants.length)}`;
+  const caption = h("header", h("b", group.size), quiet(counted(group.slots, "slot"), scale, key));
   return h("div.rack", { key: group.size }, caption, h("div.slots", cells));
 }
 
@@ -54,7 +65,8 @@ export function mosaic(group) {
 export function slotBar(holders, busy, total) {
   const largest = holders.slice(0, 12).sort((a, b) => a.tenant.localeCompare(b.tenant));
   const piece = (key, slots, colour) =>
-    slots > 0 && h("i", { key, title: `${key}: ${counted(slots, "slot")}`, "--colour": colour, "--part": slots / total });
+    slots > 0 &&
+    h("i", { key, title: `${key}: ${counted(slots, "slot")}`, "--colour": colour, "--part": slots / total });
   return h(
     "div.bar",
     largest.map(({ tenant, slots }) => piece(tenant, slots, colourOf(tenant))),

@@ -18,7 +18,8 @@ export const title = ({ job }) => `${job.type} ${shortId(job.id)}, ${words(job.s
 export async function load({ subject }, signal) {
   const json = await text(`admin/jobs/${subject}`, { signal });
   const job = JSON.parse(json);
-  const ask = (part, query) => call(`jobs/${job.id}/${part}`, { tenant: job.tenant, query, signal }).catch(orNull);
+  const ask = (part, query) =>
+    call(`jobs/${job.id}/${part}`, { tenant: job.tenant, query, signal }).catch(orNull);
   const [attempts, why] = await Promise.all([
     ask("attempts", { cursor: Math.max(job.attempt - LISTED_ATTEMPTS, 0) }),
     !job.finished_at && ask("explain"),
@@ -28,11 +29,18 @@ export async function load({ subject }, signal) {
 
 export function draw({ job, exact, attempts, why }, { query }) {
   const shown = Math.min(Math.max(Number.parseInt(query.attempt) || job.attempt, 1), job.attempt);
-  const documents = ["Payload", "Progress", "Result"].map((name) => jsonCard(job, name, exact.get(name.toLowerCase())));
+  const documents = ["Payload", "Progress", "Result"].map((name) =>
+    jsonCard(job, name, exact.get(name.toLowerCase())),
+  );
   return [
-    heading(job.type, [jobState(job), h("code.quiet", job.id)], job.finished_at ? retryButton(job) : cancelButton(job)),
+    heading(
+      job.type,
+      [jobState(job), h("code.quiet", job.id)],
+      job.finished_at ? retryButton(job) : cancelButton(job),
+    ),
     why && why.state !== "running" && card("Why it waits", null, explanation(why)),
-    job.error && card(job.finished_at ? "Error" : "Last error", null, h("pre.problem", { tabindex: 0 }, job.error)),
+    job.error &&
+      card(job.finished_at ? "Error" : "Last error", null, h("pre.problem", { tabindex: 0 }, job.error)),
     card("Details", null, details(job)),
     attempts.length > 0 && card("Attempts", cutNote(attempts), attemptTable(job, attempts, shown)),
     shown > 0 && output(job, shown),
@@ -60,7 +68,10 @@ function details(job) {
     Size: job.size,
     Priority: number(job.priority),
     Failures: `${number(job.failures)} of ${number(job.max_attempts)} allowed`,
-    CPU: [duration(job.cpu_seconds), job.est_cpu_seconds && quiet(` of ${duration(job.est_cpu_seconds)} expected`)],
+    CPU: [
+      duration(job.cpu_seconds),
+      job.est_cpu_seconds && quiet(` of ${duration(job.est_cpu_seconds)} expected`),
+    ],
     Timeout: duration(job.timeout_seconds),
     Created: moment(job.created_at),
     "Not before": job.run_at && moment(job.run_at),
@@ -76,7 +87,11 @@ const cutNote = (attempts) => attempts[0].attempt > 1 && quiet(`the last ${attem
 
 function attemptTable(job, attempts, shown) {
   const choice = ({ attempt }) =>
-    h("a.choice", { href: address(`jobs/${job.id}`, { attempt }), "aria-current": attempt === shown }, `#${attempt}`);
+    h(
+      "a.choice",
+      { href: address(`jobs/${job.id}`, { attempt }), "aria-current": attempt === shown },
+      `#${attempt}`,
+    );
   const known = (value, format) => (value === null ? quiet(NONE) : format(value));
   const columns = [
     ["Output", "", choice],
@@ -94,7 +109,14 @@ function attemptTable(job, attempts, shown) {
 }
 
 function output(job, attempt) {
-  const log = h("job-log", { key: attempt, job: job.id, attempt, role: "log", "aria-live": "off", tabindex: 0 });
+  const log = h("job-log", {
+    key: attempt,
+    job: job.id,
+    attempt,
+    role: "log",
+    "aria-live": "off",
+    tabindex: 0,
+  });
   return card(`Output of attempt ${attempt}`, saveLogButton(job, attempt), log);
 }
 

@@ -5,7 +5,18 @@ import { call } from "../api.js";
 import { h } from "../dom.js";
 import { NONE, duration, sentence, words } from "../format.js";
 import {
-  PAGE_ROWS, badge, empty, field, heading, jobLink, link, quiet, searchForm, table, tenantLink, when,
+  PAGE_ROWS,
+  badge,
+  empty,
+  field,
+  heading,
+  jobLink,
+  link,
+  quiet,
+  searchForm,
+  table,
+  tenantLink,
+  when,
 } from "../parts.js";
 import { address, go } from "../route.js";
 
@@ -65,7 +76,12 @@ function nothing(refusal, filtered) {
 function form(query) {
   const options = STATES.map((state) => h("option", { value: state }, words(state)));
   const onchange = (event) => event.target.form.requestSubmit();
-  const state = h("select", { name: "state", value: query.state ?? "", onchange }, h("option", { value: "" }, "any"), options);
+  const state = h(
+    "select",
+    { name: "state", value: query.state ?? "", onchange },
+    h("option", { value: "" }, "any"),
+    options,
+  );
   const time = (label, name) => field(label, name, localTime(query[name]), { type: "datetime-local" });
   return searchForm(
     (fields) => search(fields, query.batch),
@@ -81,7 +97,9 @@ function form(query) {
 function search(fields, batch) {
   if (JOB_ID.test(fields.label)) return go(`jobs/${fields.label}`);
   // In UTC, so that the link means the same to a colleague elsewhere.
-  const [from, before] = [fields.created_after, fields.created_before].map((time) => time && new Date(time).toISOString());
+  const [from, before] = [fields.created_after, fields.created_before].map(
+    (time) => time && new Date(time).toISOString(),
+  );
   go("jobs", { ...fields, batch, created_after: from, created_before: before });
 }
 

@@ -6,7 +6,7 @@ import { byName, counted, number, percent, secondsSince, sum } from "../format.j
 import { historyChart, record } from "../history.js";
 import { loadOverview, tenantTable } from "../overview.js";
 import { badge, card, empty, figures, link, quiet, when } from "../parts.js";
-import { MOST_NAMED_SLOTS, busySlots, mosaic, slotBar, slotTiles } from "../slots.js";
+import { busySlots, mosaic, slotBar, slotTiles } from "../slots.js";
 import { noWorkers } from "./workers.js";
 
 /** Past this, listing every slot every few seconds would cost the API too much. */
@@ -16,11 +16,13 @@ const NOTABLY_OLD_SECONDS = 5;
 
 const slotCount = (overview) => sum(overview.groups, (group) => group.slots);
 
-export const title = ({ overview }) => `${number(overview.running)} running, ${number(overview.queued)} queued`;
+export const title = ({ overview }) =>
+  `${number(overview.running)} running, ${number(overview.queued)} queued`;
 
 export async function load(_, signal) {
   const overview = await loadOverview(signal, 100);
-  const workers = slotCount(overview) <= MOST_LISTED_SLOTS ? (await call("admin/workers", { signal })).items : null;
+  const workers =
+    slotCount(overview) <= MOST_LISTED_SLOTS ? (await call("admin/workers", { signal })).items : null;
   record(overview);
   return { overview, workers: workers?.filter((worker) => worker.state !== "disconnected") };
 }
@@ -46,7 +48,11 @@ function summary(overview) {
   const busy = slots - sum(idle, (group) => group.idle);
   return figures(
     ["Busy slots", number(busy), slots ? `of ${number(slots)} · ${percent(busy / slots)}` : ""],
-    ["Free slots", number(slots - busy), idle.map((group) => `${number(group.idle)} ${group.size}`).join(", ")],
+    [
+      "Free slots",
+      number(slots - busy),
+      idle.map((group) => `${number(group.idle)} ${group.size}`).join(", "),
+    ],
     ["Queued jobs", number(overview.queued), overview.queued && !slots ? "with no slot to run in" : ""],
     ["Tenants with work", number(overview.active_tenants), ""],
   );
@@ -54,7 +60,7 @@ function summary(overview) {
 
 function racks(workers) {
   if (!workers.length) return noWorkers();
-  const named = sum(workers, (worker) => worker.slots.length) <= MOST_NAMED_SLOTS;
+  const onPage = sum(workers, (worker) => worker.slots.length);
   return workers.map((worker) => {
     const caption = h(
       "header",
@@ -62,7 +68,7 @@ function racks(workers) {
       worker.state !== "connected" && badge(worker.state),
       quiet(`${number(busySlots(worker).length)} of ${number(worker.slots.length)} busy`),
     );
-    const tiles = slotTiles(worker.slots.slice(0, MOST_LISTED_SLOTS), named);
+    const tiles = slotTiles(worker.slots, onPage);
     return h("div.rack", { key: worker.id }, caption, tiles);
   });
 }
@@ -79,8 +85,13 @@ function sizeLine({ size, slots, idle, tenants, waiting_tenants: waiting }) {
 }
 
 function busiest({ tenants, active_tenants: active }) {
-  const all = link("tenants", {}, active > SHOWN_TENANTS ? `All ${number(active)}` : "Tenants");
-  if (!active) return card("Busiest tenants", all, empty("All quiet", "No tenant has a job queued or running."));
+  const all = link(
+    "tenants",
+    {},
+    active > SHOWN_TENANTS ? `${number(active - SHOWN_TENANTS)} more` : "Tenants",
+  );
+  if (!active)
+    return card("Busiest tenants", all, empty("All quiet", "No tenant has a job queued or running."));
   // In order of name, so that a row stays put while its figures change.
   const shown = tenants.slice(0, SHOWN_TENANTS).sort(byName);
   return card("Busiest tenants", all, tenantTable(shown));

@@ -13,7 +13,8 @@ export const title = ({ tenant }) => tenant.name;
 
 export async function load({ subject }, signal) {
   const tenant = await call(`admin/tenants/${subject}`, { signal });
-  const list = async (query) => (await call("admin/jobs", { query: { tenant: tenant.name, ...query }, signal })).items;
+  const list = async (query) =>
+    (await call("admin/jobs", { query: { tenant: tenant.name, ...query }, signal })).items;
   const [overview, jobs, queued] = await Promise.all([
     loadOverview(signal, MOST_RANKED),
     list({ limit: 15 }),
@@ -34,7 +35,11 @@ export function draw({ tenant, jobs, why, rank }) {
       ["Share", rank ? percent(rank.share) : NONE, rank && `due ${percent(rank.share_due)}`],
       ["Weight", standing ? number(standing.weight) : NONE, standing && `of ${number(standing.base_weight)}`],
       ["Usage", standing ? duration(standing.usage_cpu_seconds) : NONE],
-      ["Running", jobCount(tenant, "running"), standing?.max_running && `of ${number(standing.max_running)} allowed`],
+      [
+        "Running",
+        jobCount(tenant, "running"),
+        standing?.max_running && `of ${number(standing.max_running)} allowed`,
+      ],
       ["Queued", jobCount(tenant, "queued")],
     ),
     h(

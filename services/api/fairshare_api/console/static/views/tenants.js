@@ -20,7 +20,10 @@ export const title = () => "Tenants";
 
 export async function load({ query }, signal) {
   const listsAll = query.all || query.name;
-  const [overview, page] = await Promise.all([loadOverview(signal, MOST_RANKED), listsAll && loadByName(query, signal)]);
+  const [overview, page] = await Promise.all([
+    loadOverview(signal, MOST_RANKED),
+    listsAll && loadByName(query, signal),
+  ]);
   return { overview, page };
 }
 
@@ -35,17 +38,23 @@ async function loadByName({ name = "", after }, signal) {
 }
 
 export function draw({ overview, page }, route) {
-  const tab = (label, query, current) => h("a", { href: address("tenants", query), "aria-current": current }, label);
+  const tab = (label, query, current) =>
+    h("a", { href: address("tenants", query), "aria-current": current }, label);
   const tabs = h("div.tabs", tab("With work", {}, !page), tab("All", { all: 1 }, Boolean(page)));
   const name = field("Name begins with", "name", route.query.name);
   return [
-    heading("Tenants", tabs, searchForm((query) => go("tenants", { ...query, all: 1 }), name)),
+    heading(
+      "Tenants",
+      tabs,
+      searchForm((query) => go("tenants", { ...query, all: 1 }), name),
+    ),
     h("section.card", page ? named(page, overview, route.query) : ranked(overview, route)),
   ];
 }
 
 function ranked({ tenants, active_tenants: active }, route) {
-  if (!active) return empty("All quiet", "No tenant has work. ", link("tenants", { all: 1 }, "See all tenants"));
+  if (!active)
+    return empty("All quiet", "No tenant has work. ", link("tenants", { all: 1 }, "See all tenants"));
   const sort = [...ORDERS.values()].includes(route.query.sort) ? route.query.sort : "running";
   const order = sort === "name" ? byName : (a, b) => b[sort] - a[sort];
   const { rows, pager } = paged(tenants.toSorted(order), route);
@@ -62,7 +71,11 @@ function named({ tenants, next }, overview, { name, after }) {
   if (!tenants.length) return empty("No tenants yet", "Define some with ", h("code", "fairshare apply"), ".");
   const standing = new Map(overview.tenants.map((tenant) => [tenant.name, tenant]));
   // The list is the fresher, but only the overview knows a limit that comes from the tier.
-  const withStanding = ({ max_running, ...tenant }) => ({ max_running, ...standing.get(tenant.name), ...tenant });
+  const withStanding = ({ max_running, ...tenant }) => ({
+    max_running,
+    ...standing.get(tenant.name),
+    ...tenant,
+  });
   const turn = (label, cursor) => link("tenants", { all: 1, name, after: cursor }, label);
   return [
     tenantTable(tenants.map(withStanding)),

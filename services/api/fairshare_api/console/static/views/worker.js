@@ -5,7 +5,7 @@ import { ApiError } from "../api.js";
 import { h } from "../dom.js";
 import { NONE, duration } from "../format.js";
 import { badge, card, heading, jobLink, paged, quiet, table, tenantLink, when } from "../parts.js";
-import { MOST_NAMED_SLOTS, busySlots, runTime, slotTiles } from "../slots.js";
+import { busySlots, runTime, slotTiles } from "../slots.js";
 import { load as loadWorkers, sizesOf } from "./workers.js";
 
 const COLUMNS = [
@@ -28,10 +28,16 @@ export async function load(route, signal) {
 
 export function draw(worker, route) {
   const { rows, pager } = paged(busySlots(worker), route);
-  const tiles = slotTiles(worker.slots, worker.slots.length <= MOST_NAMED_SLOTS);
+  const tiles = slotTiles(worker.slots);
   return [
     heading(worker.name, [badge(worker.state), quiet("heard ", when(worker.seen_at))], drainButton(worker)),
     card("Slots", quiet(sizesOf(worker)), h("div.rack", tiles)),
-    rows.length > 0 && card("Jobs", null, table(COLUMNS, rows, (slot) => slot.number), pager),
+    rows.length > 0 &&
+      card(
+        "Jobs",
+        null,
+        table(COLUMNS, rows, (slot) => slot.number),
+        pager,
+      ),
   ];
 }

@@ -21,7 +21,10 @@ export function draw(workers, route) {
   const { name = "" } = route.query;
   const isGone = (worker) => worker.state === "disconnected";
   const matching = workers.filter((worker) => worker.name.toLowerCase().includes(name.toLowerCase()));
-  const { rows, pager } = paged(matching.sort((a, b) => isGone(a) - isGone(b)), route);
+  const { rows, pager } = paged(
+    matching.sort((a, b) => isGone(a) - isGone(b)),
+    route,
+  );
   const search = searchForm((query) => go("workers", query), field("Name contains", "name", name));
   const nothing = name ? empty("No such worker", `No name contains “${name}”.`) : noWorkers();
   return [
@@ -31,7 +34,12 @@ export function draw(workers, route) {
 }
 
 export function noWorkers() {
-  return empty("No worker is connected", "Start ", h("code", "fairshare-agent"), " on a machine with Docker.");
+  return empty(
+    "No worker is connected",
+    "Start ",
+    h("code", "fairshare-agent"),
+    " on a machine with Docker.",
+  );
 }
 
 export function sizesOf(worker) {
@@ -53,5 +61,9 @@ function holdings(worker) {
   const busy = busySlots(worker);
   const byTenant = [...Map.groupBy(busy, (slot) => slot.tenant ?? "")];
   const holders = byTenant.map(([tenant, slots]) => ({ tenant, slots: slots.length }));
-  return slotBar(holders.sort((a, b) => b.slots - a.slots), busy.length, worker.slots.length);
+  return slotBar(
+    holders.sort((a, b) => b.slots - a.slots),
+    busy.length,
+    worker.slots.length,
+  );
 }
