@@ -7,7 +7,7 @@ import pytest
 from fairshare.errors import UnavailableError
 from fairshare_api.batcher import Batcher
 from tests.api.harness import running_replica
-from tests.api.running import JOB
+from tests.api.running import JOB, submit
 from tests.support.waiting import eventually
 
 
@@ -64,6 +64,22 @@ async def test_a_tenants_stalled_uploads_use_only_its_own_allowance(database_url
         finish.set()
         assert (await upload).status_code == 201
         assert (await slow.post("/v1/jobs", json=JOB)).status_code == 201
+
+
+async def test_a_wait_whose_caller_has_gone_frees_its_place(database_url):
+    async with running_replica(database_url, api_concurrent_requests=1) as api:
+        await api.job_type()
+        acme = await api.tenant()
+        waiting = asyncio.create_task(acme.get(f"/v1/jobs/{await submit(acme)}?wait=300"))
+        await eventually(lambda: api.state.events.waiters._flags)
+        assert (await acme.post("/v1/jobs", json=JOB)).json()["code"] == "rate_limited"
+
+        waiting.cancel()
+
+        async def accepts_a_job():
+            return (await acme.post("/v1/jobs", json=JOB)).status_code == 201
+
+        await eventually(accepts_a_job)
 
 
 async def test_calls_share_a_group_and_one_fault_fails_no_neighbour():

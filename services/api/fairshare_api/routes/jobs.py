@@ -3,7 +3,7 @@
 from typing import Annotated
 
 import msgspec
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Query, Request, Response
 
 from fairshare.core.lifecycle import FINAL_STATES, State
 from fairshare.errors import ConflictError, NotFoundError
@@ -12,6 +12,7 @@ from fairshare.store.erasure import erase_jobs
 from fairshare.store.job_search import find_job_ids, search_snapshot
 from fairshare.store.jobs import Attempt, Batch, Job
 from fairshare.store.rounds.cancel import cancel_jobs
+from fairshare.tasks import race
 from fairshare_api.auth import ADMIN, CurrentTenant, Db
 from fairshare_api.bodies import reply
 from fairshare_api.job_filters import AdminListing, Listing
@@ -49,13 +50,21 @@ async def require_job(db: Db, tenant_id: int | None, job_id: str) -> Job:
 
 
 @router.get("/jobs/{job_id}", responses={200: content(Job)})
-async def get_job(job_id: Id, api: Api, tenant: CurrentTenant, db: Db, wait: Wait = 0) -> Response:
+async def get_job(
+    job_id: Id, request: Request, api: Api, tenant: CurrentTenant, db: Db, wait: Wait = 0
+) -> Response:
     job = await require_job(db, tenant.id, job_id)
     if wait and job.state not in FINAL_STATES:
         del job  # A thousand waiting requests must not each keep a payload.
-        await api.events.waiters.until_ended(job_id, wait)
+        # An abandoned wait would otherwise keep one of the tenant's places for minutes.
+        await race(api.events.waiters.until_ended(job_id, wait), _until_disconnected(request))
         job = await require_job(db, tenant.id, job_id)
     return reply(job)
+
+
+async def _until_disconnected(request: Request) -> None:
+    while (await request.receive())["type"] != "http.disconnect":
+        pass
 
 
 @router.get("/admin/jobs/{job_id}", responses={200: content(Job)}, dependencies=[ADMIN])
