@@ -141,3 +141,15 @@ async def test_bulk_cancel_and_retry_touch_only_the_chosen_jobs_and_only_once(ap
     retried = await api.sql("SELECT retry_of FROM jobs WHERE retry_of IS NOT NULL ORDER BY 1")
     assert [row[0] for row in retried] == chosen
     assert await bulk(api.admin, "/v1/admin/jobs/cancel", tenant="acme") == 601
+
+
+async def test_a_bulk_call_across_tenants_refuses_a_tenant_header_that_it_would_ignore(api, acme):
+    job = await submit(acme)
+    await api.tenant("other")
+    for action in ("cancel", "retry"):
+        reply = await api.admin.post(f"/v1/admin/jobs/{action}", headers={"Fairshare-Tenant": "other"})
+        assert (reply.status_code, "?tenant=other" in reply.text) == (422, True)
+    assert (await read(acme, f"/v1/jobs/{job}"))["state"] == "queued"
+
+    reply = await api.admin.post("/v1/admin/jobs/cancel?tenant=acme", headers={"Fairshare-Tenant": "acme"})
+    assert reply.json()["count"] == 1

@@ -16,7 +16,7 @@ from fairshare.store.job_search import UNSUCCESSFUL_STATES, JobFilter, find_job_
 from fairshare.store.jobs import Job, read_jobs
 from fairshare.store.rounds.cancel import cancel_jobs
 from fairshare.store.submit import Accepted
-from fairshare_api.auth import ADMIN, CurrentTenant, Db
+from fairshare_api.auth import ADMIN, CurrentTenant, Db, caller_of
 from fairshare_api.job_filters import AdminFilters, Filters
 from fairshare_api.problems import RefusedError
 from fairshare_api.routes.submit import again
@@ -31,6 +31,17 @@ async def _refuse_a_body(request: Request) -> None:
     if request.scope["fairshare.body"].strip() not in (b"", b"{}"):
         raise InvalidError("this call takes no body; give its filters in the query, as for the list")
 
+
+async def _refuse_an_ignored_tenant(request: Request) -> None:
+    named = caller_of(request).tenant
+    if named and request.query_params.get("tenant") != named.name:
+        raise InvalidError(
+            "this call reaches across tenants whatever Fairshare-Tenant says; "
+            f"add ?tenant={named.name}, or leave the header out"
+        )
+
+
+_ACROSS_TENANTS = [ADMIN, Depends(_refuse_an_ignored_tenant)]
 
 router = APIRouter(prefix="/v1", tags=["jobs"], dependencies=[Depends(_refuse_a_body)])
 
@@ -54,7 +65,7 @@ async def cancel_many(filters: Annotated[Filters, Query()], tenant: CurrentTenan
     return await _cancel(db, tenant.id, filters)
 
 
-@router.post("/admin/jobs/cancel", dependencies=[ADMIN])
+@router.post("/admin/jobs/cancel", dependencies=_ACROSS_TENANTS)
 async def cancel_across_tenants(filters: Annotated[AdminFilters, Query()], api: Api, db: Db) -> BulkResult:
     return await _cancel(db, await api.directory.tenant_id(filters.tenant), filters)
 
@@ -70,7 +81,7 @@ async def retry_many(
     return await _retry(api, db, tenant.id, filters)
 
 
-@router.post("/admin/jobs/retry", dependencies=[ADMIN])
+@router.post("/admin/jobs/retry", dependencies=_ACROSS_TENANTS)
 async def retry_across_tenants(filters: Annotated[AdminFilters, Query()], api: Api, db: Db) -> BulkResult:
     return await _retry(api, db, await api.directory.tenant_id(filters.tenant), filters)
 
