@@ -126,3 +126,14 @@ async def test_a_drained_worker_gets_no_jobs_until_it_is_resumed(api, acme, stag
 
     slot = await eventually(suspect)
     assert (slot["state"], slot["tenant"], slot["job_id"], slot["type"]) == ("running", "acme", job, "echo")
+
+
+async def test_settings_that_a_newer_version_stored_stop_nothing(api, acme, stage):
+    await api.sql("""UPDATE job_types SET spec = (spec::jsonb || '{"gpus": 0}')::json""")
+    await api.sql(
+        "UPDATE policy SET settings = jsonb_set(settings::jsonb, '{scheduler,newer}', 'true')::json"
+    )
+    await api.job_type("another")
+
+    job = (await acme.post("/v1/jobs", json={"type": "echo"})).json()["id"]
+    assert (await (await stage.agent()).take()).job == job

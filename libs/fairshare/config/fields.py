@@ -4,9 +4,20 @@ import difflib
 import re
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
 
 YEAR_SECONDS = 365 * 86_400
+
+STORED = "stored"
+"""The context for validating what the database holds, where a newer version may have added keys."""
 
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800}
 _DURATION = re.compile(
@@ -55,8 +66,10 @@ class Model(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, data: Any) -> Any:
+    def _refuse_unknown_keys(cls, data: Any, info: ValidationInfo) -> Any:
         if isinstance(data, dict):
+            if info.context == STORED:
+                return {key: value for key, value in data.items() if key in cls.model_fields}
             for key in data:
                 if key not in cls.model_fields:
                     raise ValueError(f"unknown key {key[:64]!r}; {nearest(key[:64], list(cls.model_fields))}")

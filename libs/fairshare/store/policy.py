@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import asyncpg
 
+from fairshare.config.fields import STORED
 from fairshare.config.job_type import JobType
 from fairshare.config.policy import PolicySettings
 from fairshare.config.tenant import TenantSettings
@@ -43,8 +44,10 @@ async def load_catalog(connection: Connection) -> Catalog:
         "SELECT NULL, settings, prepare_secret FROM policy UNION ALL SELECT name, spec, NULL FROM job_types"
     )
     _, settings, prepare_secret = next(row for row in rows if row[0] is None)
-    job_types = {name: JobType.model_validate_json(spec) for name, spec, _ in rows if name is not None}
-    return Catalog(PolicySettings.model_validate_json(settings), job_types, prepare_secret)
+    job_types = {
+        name: JobType.model_validate_json(spec, context=STORED) for name, spec, _ in rows if name is not None
+    }
+    return Catalog(PolicySettings.model_validate_json(settings, context=STORED), job_types, prepare_secret)
 
 
 async def save_policy(connection: Connection, policy: PolicySettings) -> None:
