@@ -1,5 +1,6 @@
 """JSON in and out through msgspec, which passes payloads and results on as the bytes that they are."""
 
+import re
 from typing import TypeVar
 
 import msgspec
@@ -11,6 +12,8 @@ from fairshare_api.problems import RefusedError
 Body = TypeVar("Body")
 
 _encode = msgspec.json.Encoder().encode
+_WHOLE_PAIR = re.compile(rb"\\ud[89ab]..\\ud[c-f]..", re.IGNORECASE)
+_HALF_PAIR = re.compile(rb"\\ud[89a-f]..", re.IGNORECASE)
 
 
 def decode_body(decoder: msgspec.json.Decoder[Body], body: bytes) -> Body:
@@ -26,7 +29,18 @@ def decode_body(decoder: msgspec.json.Decoder[Body], body: bytes) -> Body:
     except UnicodeDecodeError:
         raise RefusedError(400, "malformed", "the body is not UTF-8") from None
     except msgspec.DecodeError as error:
-        raise RefusedError(400, "malformed", f"the body is not JSON: {error}") from None
+        raise RefusedError(400, "malformed", f"the body is not JSON: {_cause(body) or error}") from None
+
+
+def _cause(body: bytes) -> str | None:
+    """The decoder calls each of these a truncated input."""
+    if not body.strip():
+        return "it is empty"
+    if half := _HALF_PAIR.search(_WHOLE_PAIR.sub(b"", body.replace(b"\\\\", b""))):
+        return (
+            f"{half[0].decode(errors='replace')} is half of a character, as when text is cut inside an emoji"
+        )
+    return None
 
 
 def reply(body: object, status: int = 200) -> Response:

@@ -1,9 +1,10 @@
 """Parameter types that several routes share."""
 
+import re
 from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 Id = Annotated[
     str,
@@ -16,7 +17,19 @@ Id = Annotated[
 
 PageSize = Annotated[int, Field(ge=1, le=1_000)]
 
-Time = Annotated[datetime, AfterValidator(lambda time: time if time.tzinfo else time.replace(tzinfo=UTC))]
+
+def _restore_plus(value: object) -> object:
+    """A zone's unescaped `+` reaches us as a space."""
+    return (
+        re.sub(r"(:\d\d(?:\.\d{1,9})?) (?=\d\d:?\d\d$)", r"\1+", value) if isinstance(value, str) else value
+    )
+
+
+Time = Annotated[
+    datetime,
+    BeforeValidator(_restore_plus),
+    AfterValidator(lambda time: time if time.tzinfo else time.replace(tzinfo=UTC)),
+]
 """A date, or a date and time; in UTC unless it says otherwise."""
 
 _EPOCH = datetime.fromtimestamp(0, UTC)

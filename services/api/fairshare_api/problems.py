@@ -78,7 +78,10 @@ def _invalid_request(error: RequestValidationError) -> Response:
 
 
 def install(app: FastAPI) -> None:
-    async def handle(_: Request, error: Exception) -> Response:
+    async def handle(request: Request, error: Exception) -> Response:
+        if isinstance(error, HTTPException) and error.status_code == HTTPStatus.NOT_FOUND:
+            call = f"{request.method} {request.scope['path']}"
+            error = NotFoundError(f"the API has no call {call}; /openapi.json lists those that it has")
         return problem_for(error)
 
     for kind in (FairshareError, RequestValidationError, HTTPException, Exception):

@@ -48,7 +48,9 @@ class Submitter:
         if verdict is Refusal.TENANT_DELETED:
             raise NotFoundError("the tenant has been deleted")
         if verdict is Refusal.QUEUE_FULL:
-            detail = f"this would pass the tenant's limit of {submission.max_queued} queued jobs"
+            count, limit = len(submission.jobs), submission.max_queued
+            what = f"a batch of {count} jobs can never fit" if count > limit else "this would pass"
+            detail = f"{what} the tenant's limit of {limit} queued jobs"
             raise RefusedError(429, "queue_full", detail, _QUEUE_FULL_RETRY_SECONDS)
         return verdict
 
