@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from itertools import islice
+from uuid import uuid4
 
 import pytest
 
@@ -194,3 +195,25 @@ def test_a_prepare_call_verifies(admin, client, receiver):
     asked = fairshare.verify_prepare_call(*receiver.calls.get(timeout=60), admin.get_prepare_secret())
 
     assert (asked.id, asked.attempt, asked.payload) == (job.id, 1, {"file": 7})
+
+
+@pytest.mark.parametrize("empty", [{"batch": None}, {"labels": {}}, {"state": [], "type": "echo"}])
+def test_an_empty_filter_does_not_widen_a_bulk_call(client, empty):
+    job = client.submit("echo", run_at=LATER)
+
+    for call in (client.cancel_jobs, client.retry_jobs):
+        with pytest.raises(fairshare.InvalidError, match="leave it out"):
+            call(**empty)
+
+    assert client.get_job(job.id).state is State.QUEUED
+
+
+def test_a_back_ends_own_ids_serve_as_tenants_and_keys(admin):
+    customer, order = uuid4().int, uuid4()
+    admin.put_tenant(customer, tier="free")
+
+    first, again = (
+        admin.for_tenant(customer).submit("echo", run_at=LATER, idempotency_key=order) for _ in range(2)
+    )
+
+    assert (first.id, first.tenant) == (again.id, str(customer))

@@ -62,6 +62,14 @@ def test_a_webhook_whose_reply_is_lost_is_made_once(stage, proxy, admin):
     admin.delete_webhook(webhook.id)
 
 
+def test_an_outage_does_not_keep_a_wait_past_its_timeout(shaky, proxy, client):
+    job = client.submit("echo", run_at=LATER)
+    proxy.faults += [answer(503, "Retry-After: 5")]
+
+    with pytest.raises(fairshare.UnavailableError):
+        shaky.wait(job.id, timeout_seconds=1)
+
+
 def test_retry_after_is_obeyed_unless_it_passes_the_deadline(shaky, proxy):
     proxy.faults += [answer(429, "Retry-After: 1"), None, answer(429, "Retry-After: 3600")]
     began = time.monotonic()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 
@@ -220,7 +220,7 @@ def _filter(
 def _choice(jobs: JobIds, every: bool, chosen: JobFilter) -> JobFilter:
     if bool(jobs) + every + any(chosen.values()) != 1:
         raise typer.BadParameter("give one of these: jobs' ids, filters, or --all")
-    return chosen
+    return cast(JobFilter, {name: value for name, value in chosen.items() if value not in (None, [], {})})
 
 
 def _each(job_ids: list[str], act: Callable[[str], Job], columns: Columns[Job], json: bool) -> None:
