@@ -4,8 +4,6 @@ import asyncio
 import inspect
 from collections.abc import Awaitable, Callable
 
-from fairshare.errors import UnavailableError
-
 Check = Callable[[], bool | Awaitable[bool]]
 
 _PATIENCE_SECONDS = 2
@@ -24,5 +22,5 @@ async def is_ready() -> bool:
     try:
         answer = _checks[0]()
         return await asyncio.wait_for(answer, _PATIENCE_SECONDS) if inspect.isawaitable(answer) else answer
-    except (UnavailableError, TimeoutError):
+    except Exception:  # The service's own loops log the cause; a scrape must succeed all the same.
         return False
