@@ -71,6 +71,24 @@ async def test_a_holder_of_the_lock_that_falls_silent_loses_it(link, stage, mome
             round_.cancel()
 
 
+async def test_a_task_that_waits_for_a_silent_server_can_be_cancelled(link, database_url):
+    """A service's loops outlive outages, so one that took its cancellation for an outage would never end."""
+
+    async def query():
+        async with database.connection() as connection:
+            await connection.fetch("SELECT 'hello'")
+
+    async with Database.open(through(database_url, link.port)) as database:
+        with contextlib.ExitStack() as partition:
+            task = asyncio.create_task(query())
+            await link.trap(
+                lambda _, reply: b"hello" in reply, lambda _: partition.enter_context(link.partitioned())
+            )
+            task.cancel()
+            await asyncio.wait([task])
+        assert task.cancelled()
+
+
 @pytest.mark.parametrize("mode", ["transaction", "session"])
 async def test_pgbouncer_works_in_session_mode_and_is_refused_in_the_other(stage, tmp_path, mode):
     url, port = urlsplit(stage.database_url), free_port()

@@ -26,6 +26,10 @@ async def trial(cluster, seed, lanes, *, jobs_per_second, enough):
     checker = Checker(cluster, load)
     long_sizes = ["lg"] * 3 * len(cluster.of("docker")) + ["md"] * 3 * len(cluster.of("process"))
 
+    def ahead():
+        """On a slow machine, faults at full pace would leave no time for jobs."""
+        return nemesis.done.total() > 20 + len(load.accepted) / 200
+
     async def keep_checking():
         while True:
             await asyncio.sleep(_CHECK_EVERY_SECONDS)
@@ -38,7 +42,7 @@ async def trial(cluster, seed, lanes, *, jobs_per_second, enough):
         checking = tasks.create_task(keep_checking())
         async with load.running(jobs_per_second, long_sizes):
             await eventually(cluster.of("docker")[0].is_running_a_job)
-            await nemesis.rage(lanes, lambda: enough(load, nemesis))
+            await nemesis.rage(lanes, lambda: enough(load, nemesis), ahead)
         checking.cancel()
         outcomes = await checker.check()
         stored = await load.stored_events()
@@ -82,4 +86,4 @@ async def test_seed(tmp_path, job_image, seed):
     agents = [("light", "sm=32")] * 3 + [("process", "md=2")] * 2 + [("docker", "lg=2")] * 3
     async with running_cluster(tmp_path, Shape(agents, 2, QUICK_TIMERS, job_image, standby=True)) as cluster:
         lanes = [plan(seed, cluster, containers=False)] * 4 + [plan(seed, cluster, containers=True)] * 4
-        await trial(cluster, seed, lanes, jobs_per_second=450, enough=enough)
+        await trial(cluster, seed, lanes, jobs_per_second=500, enough=enough)

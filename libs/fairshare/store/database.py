@@ -91,7 +91,9 @@ class Database:
     @asynccontextmanager
     async def connection(self) -> AsyncIterator[Connection]:
         with _outages_as_unavailable():
-            proxy = await self._pool.acquire(timeout=CONNECT_TIMEOUT_SECONDS)
+            # The pool's own timeout can swallow a cancellation.
+            async with asyncio.timeout(CONNECT_TIMEOUT_SECONDS):
+                proxy = await self._pool.acquire()
             connection = cast(Connection, proxy)
             try:
                 with _closed_on_outage(connection):
@@ -249,7 +251,8 @@ def _is_closed(connection: Connection) -> bool:
 def _closed_on_outage(connection: Connection) -> Iterator[None]:
     try:
         yield
-    except _OUTAGES:
+    # The pool would wait for a silent server to confirm a cancellation, and raise a timeout in its place.
+    except (*_OUTAGES, asyncio.CancelledError):
         if not _is_closed(connection):
             connection.terminate()
         raise

@@ -57,6 +57,8 @@ class Streams:
 
     async def work(self, _requests: object, context: Context) -> None:
         session = await _greet(context)
+        # Left to a first write that is cancelled, gRPC sends this twice and so fails to send the status.
+        await context.send_initial_metadata(())
         self._dispatcher.opened(session)
         pumps = [
             asyncio.create_task(self._read(context, session)),

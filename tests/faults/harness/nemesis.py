@@ -71,12 +71,16 @@ class Nemesis:
         """Held while Postgres is being harmed."""
         return self._busy["postgres", 0, False]
 
-    async def rage(self, lanes, until):
-        """Each lane is an iterator of faults, which it inflicts one after another. Lanes can share one."""
+    async def rage(self, lanes, until, ahead=lambda: False):
+        """Each lane is an iterator of faults, which it inflicts one after another. Lanes can share one.
+
+        They rest while the faults are `ahead` of the load.
+        """
 
         async def lane(faults):
             while not until() and (fault := next(faults, None)):
                 await self.inflict(fault)
+                await eventually(lambda: until() or not ahead(), 300)
 
         async with asyncio.TaskGroup() as tasks:
             for faults in lanes:
