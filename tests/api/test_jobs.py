@@ -132,12 +132,16 @@ async def test_bulk_cancel_and_retry_touch_only_the_chosen_jobs_and_only_once(ap
 
     chosen, spared = await submit_many(acme, 600, labels={"k": "v"}), await submit(acme)
     assert (await acme.post("/v1/jobs/cancel", json={"label": "k=v"})).status_code == 422
+    assert "all=true" in (await acme.post("/v1/jobs/cancel")).json()["detail"]
     # As from a shell variable that is not set: an empty filter must not choose everything.
     for name in ("tenant", "type", "label", "batch", "state", "created_before"):
         assert (await api.admin.post(f"/v1/admin/jobs/cancel?{name}=")).status_code == 422, name
     assert await bulk(acme, "/v1/jobs/cancel", label="k=v") == 600
     assert await listed(acme, state="queued") == [spared]
-    assert [await bulk(acme, "/v1/jobs/retry"), await bulk(api.admin, "/v1/admin/jobs/retry")] == [600, 0]
+    assert [
+        await bulk(acme, "/v1/jobs/retry", all=True),
+        await bulk(api.admin, "/v1/admin/jobs/retry", all=True),
+    ] == [600, 0]
     retried = await api.sql("SELECT retry_of FROM jobs WHERE retry_of IS NOT NULL ORDER BY 1")
     assert [row[0] for row in retried] == chosen
     assert await bulk(api.admin, "/v1/admin/jobs/cancel", tenant="acme") == 601

@@ -67,7 +67,7 @@ def new_tenant(system):
     made = []
     yield lambda: made.append(Tenant(system)) or made[-1]
     for tenant in made:
-        tenant.call("POST", "jobs/cancel")
+        tenant.call("POST", "jobs/cancel?all=true")
 
 
 @pytest.fixture

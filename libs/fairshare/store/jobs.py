@@ -19,7 +19,10 @@ PAGE_BYTES = 4 * 2**20
 
 
 class Job(msgspec.Struct, gc=False):
-    """`cpu_seconds` is summed over its attempts, the running one included."""
+    """`cpu_seconds` is summed over its attempts, the running one included.
+
+    CPU that a lost attempt reports late changes no job; it shows in that attempt and in the usage.
+    """
 
     id: str
     tenant: str

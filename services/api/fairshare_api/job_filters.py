@@ -1,8 +1,8 @@
 """The query parameters that choose jobs, for the list and for bulk cancel and retry."""
 
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from fairshare.config.fields import Model, Name
 from fairshare.core.lifecycle import State
@@ -39,6 +39,24 @@ class Filters(Model):
 
 class AdminFilters(Filters):
     tenant: Name | None = None
+
+
+class Choice(Filters):
+    """The jobs of a bulk call."""
+
+    all: bool = False
+    """Needed in place of a filter to choose every job."""
+
+    @model_validator(mode="after")
+    def _is_deliberate(self) -> Self:
+        # A proxy that merges slashes turns /jobs//cancel, made from an empty id, into a bulk call.
+        if not self.model_dump(exclude_defaults=True, exclude={"cursor"}):
+            raise ValueError("give a filter, or all=true to choose every job")
+        return self
+
+
+class AdminChoice(Choice, AdminFilters):
+    pass
 
 
 class Listing(Filters):

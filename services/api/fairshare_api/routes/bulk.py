@@ -17,7 +17,7 @@ from fairshare.store.jobs import Job, read_jobs
 from fairshare.store.rounds.cancel import cancel_jobs
 from fairshare.store.submit import Accepted
 from fairshare_api.auth import ADMIN, CurrentTenant, Db, caller_of
-from fairshare_api.job_filters import AdminFilters, Filters
+from fairshare_api.job_filters import AdminChoice, Choice, Filters
 from fairshare_api.problems import RefusedError
 from fairshare_api.routes.submit import again
 from fairshare_api.state import Api
@@ -60,19 +60,19 @@ Step = Callable[[list[str]], Awaitable[list[bool]]]
 
 
 @router.post("/jobs/cancel")
-async def cancel_many(filters: Annotated[Filters, Query()], tenant: CurrentTenant, db: Db) -> BulkResult:
+async def cancel_many(filters: Annotated[Choice, Query()], tenant: CurrentTenant, db: Db) -> BulkResult:
     """Cancel the chosen jobs that have not ended."""
     return await _cancel(db, tenant.id, filters)
 
 
 @router.post("/admin/jobs/cancel", dependencies=_ACROSS_TENANTS)
-async def cancel_across_tenants(filters: Annotated[AdminFilters, Query()], api: Api, db: Db) -> BulkResult:
+async def cancel_across_tenants(filters: Annotated[AdminChoice, Query()], api: Api, db: Db) -> BulkResult:
     return await _cancel(db, await api.directory.tenant_id(filters.tenant), filters)
 
 
 @router.post("/jobs/retry")
 async def retry_many(
-    filters: Annotated[Filters, Query()], api: Api, tenant: CurrentTenant, db: Db
+    filters: Annotated[Choice, Query()], api: Api, tenant: CurrentTenant, db: Db
 ) -> BulkResult:
     """Retry the chosen jobs that have ended; without `state`, those that did not complete.
 
@@ -82,7 +82,7 @@ async def retry_many(
 
 
 @router.post("/admin/jobs/retry", dependencies=_ACROSS_TENANTS)
-async def retry_across_tenants(filters: Annotated[AdminFilters, Query()], api: Api, db: Db) -> BulkResult:
+async def retry_across_tenants(filters: Annotated[AdminChoice, Query()], api: Api, db: Db) -> BulkResult:
     return await _retry(api, db, await api.directory.tenant_id(filters.tenant), filters)
 
 

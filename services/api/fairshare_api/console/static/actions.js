@@ -33,7 +33,7 @@ export function bulkButtons(filters, described) {
   const inBulk = (verb, done) => async () => {
     let [count, skipped, cursor] = [0, 0];
     do {
-      const step = await call(`admin/jobs/${verb}`, { ...POST, query: { ...filters, cursor } });
+      const step = await call(`admin/jobs/${verb}`, { ...POST, query: { ...filters, all: true, cursor } });
       [count, skipped, cursor] = [count + step.count, skipped + step.skipped, step.next_cursor];
       notify(`${done} ${counted(count, "job")} so far…`);
     } while (cursor);
