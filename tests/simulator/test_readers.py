@@ -40,6 +40,10 @@ def test_standard_workload_format(read):
     assert trace.skipped == 2
 
 
+def test_a_comment_in_another_encoding_changes_nothing(read):
+    assert read("; Acknowledge: Umeå\n".encode("latin-1") + SWF.encode()) == read(SWF)
+
+
 def test_sacct(read):
     trace = read(SACCT)
     assert trace.jobs == [
@@ -109,6 +113,7 @@ def test_a_csv_as_people_save_it(read, variant):
         (SACCT.replace("1-02:03:04", "a day"), "line 2: Elapsed is 'a day'"),
         ("JobID|Elapsed|State\n1|00:01:00|COMPLETED", "no User column; export with `sacct"),
         (CSV.encode("utf-16"), "save it as UTF-8"),
+        (f"{HEADER}\ncafé,0,1".encode("latin-1"), "line 2: tenant is not UTF-8"),
         pytest.param(gzip.compress(CSV.encode())[:-20], "damaged or cut short", id="cut gzip"),
     ],
 )

@@ -23,13 +23,13 @@ def read_trace(path: Path, policy: PolicySettings) -> Trace:
     try:
         with path.open("rb") as raw:
             source = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(_GZIP_MAGIC) else raw
-            trace = _parse(_lines(TextIOWrapper(source, encoding="utf-8-sig").readline), policy)
+            # Logs have other encodings in their comments and job names, which nothing here reads.
+            text = TextIOWrapper(source, encoding="utf-8-sig", errors="surrogateescape")
+            trace = _parse(_lines(text.readline), policy)
     except (gzip.BadGzipFile, EOFError, zlib.error):
         raise InvalidError(f"{path}: the gzip data is damaged or cut short") from None
     except OSError as error:
         raise InvalidError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise InvalidError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except (InvalidError, csv.Error) as error:
         raise InvalidError(f"{path}: {error}") from None
     if not trace.jobs:

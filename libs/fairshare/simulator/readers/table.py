@@ -14,6 +14,7 @@ from fairshare.simulator.trace import Trace
 _SEPARATORS = ",;\t|"
 _MAX_SECONDS = 1e11
 _MAX_NAME_CHARACTERS = 128
+_UNDECODED = re.compile(r"[\udc80-\udcff]")
 
 
 class RowError(Exception):
@@ -89,6 +90,8 @@ def name(column: str, text: str) -> str:
     if not text:
         raise RowError(f"{column} is empty")
     if len(text) > _MAX_NAME_CHARACTERS or not text.isprintable():
+        if _UNDECODED.search(text):
+            raise RowError(f"{column} is not UTF-8 text; save it as UTF-8")
         raise RowError(f"{column} {shown(text)} must be up to {_MAX_NAME_CHARACTERS} printable characters")
     return sys.intern(unicodedata.normalize("NFC", text))
 
