@@ -83,11 +83,12 @@ _Entry = tuple[int, int, int, int, int, int, Candidate]
 class FairQueueing:
     """Whole slots under or over the share first; then the lowest score; then tier and age.
 
-        score  = start + position * stride + the group's typical cost * lag
-        stride = 3/2 * min(estimate, spread cap) / weight
+        score  = start + position ** 2 * stride + the group's typical cost * lag
+        stride = 3 * min(estimate, spread cap) / weight
         lag    = handicap / weight
 
-    Without the 3/2, a wave of long jobs that arrive together still takes most of the slots at once.
+    The square keeps the high slots from a wave of long jobs, however far behind it falls. A straight
+    line as steep would put long jobs back on every slot, and so cost them part of their share.
 
     Candidates are kept by tag in bands of strides within a factor of two, and the window applies to
     each band. One window over all would fill up with expensive tenants that wait for a low position,
@@ -107,7 +108,7 @@ class FairQueueing:
 
     def add(self, candidate: Candidate) -> None:
         tenant, weight, estimate = candidate.tenant, candidate.weight, candidate.estimate_ms
-        stride = span(3 * (estimate if estimate < self._cap_ms else self._cap_ms), 2 * weight)
+        stride = span(3 * (estimate if estimate < self._cap_ms else self._cap_ms), weight)
         lag = (candidate.handicap << TAG_BITS - BITS) // weight
         tier, seq = -candidate.terms.tier_rank, candidate.job.enqueue_seq
         by_tag = candidate.tag, tier, seq, tenant, stride, lag, candidate
@@ -135,30 +136,30 @@ class FairQueueing:
     def best(self, group: Group, position: int, free: int) -> Candidate:
         if not self._spread:
             return self._best_by_tag(group, 0, ONE * ONE)
-        slots = free + self._held
-        return self._best_under_share(group, position, slots) or self._best_by_tag(group, position, slots)
+        slots, bias = free + self._held, position * position >> BITS
+        return self._best_under_share(group, bias, slots) or self._best_by_tag(group, bias, slots)
 
-    def _best_under_share(self, group: Group, position: int, slots: int) -> Candidate | None:
+    def _best_under_share(self, group: Group, bias: int, slots: int) -> Candidate | None:
         best, clock, typical_ms = None, group.clock, group.typical_ms
         for _, tier, seq, tenant, stride, lag, candidate in self._by_need[: self._window]:
             if candidate.weight * slots < (candidate.held + 1) * self._weight:
                 break
             start = candidate.tag if candidate.tag > clock else clock
-            rank = start + (position * stride >> BITS) + typical_ms * lag, tier, seq, tenant, candidate
+            rank = start + (bias * stride >> BITS) + typical_ms * lag, tier, seq, tenant, candidate
             if best is None or rank < best:
                 best = rank
         return best[-1] if best else None
 
-    def _best_by_tag(self, group: Group, position: int, slots: int) -> Candidate:
+    def _best_by_tag(self, group: Group, bias: int, slots: int) -> Candidate:
         best = bound = None
         clock, typical_ms, total = group.clock, group.typical_ms, self._weight
         for bits, band in self._bands.items():
-            least = position << bits >> BITS + 1
+            least = bias << bits >> BITS + 1
             for tag, tier, seq, tenant, stride, lag, candidate in band[: self._window]:
                 start = tag if tag > clock else clock
                 if bound is not None and start + least > bound:
                     break
-                score = start + (position * stride >> BITS) + typical_ms * lag
+                score = start + (bias * stride >> BITS) + typical_ms * lag
                 if bound is not None and score > bound:
                     continue
                 over = candidate.held > 1 and (candidate.held - 1) * total >= candidate.weight * slots
