@@ -6,10 +6,14 @@ from fairshare.core.scheduler import Scheduler
 from tests.core.bench import DAY, Bench
 
 
-def started(estimate=60, **options):
-    bench = Bench()
-    bench.submit(1, estimate=estimate, **options)
-    return bench, bench.dispatch()[0]
+def started(estimate=60, alone=False, **settings):
+    bench = Bench(**settings)
+    bench.submit(1, estimate=estimate)
+    if not alone:
+        bench.submit(2)
+    (pick,) = bench.dispatch()
+    bench.scheduler.forget(2)
+    return bench, pick
 
 
 @pytest.mark.parametrize(
@@ -44,6 +48,24 @@ def test_heartbeats_book_only_what_passes_the_estimate():
     bench.heartbeat(pick, 100)
     assert (bench.usage(1), bench.scheduler.touched) == (100, {1})
     assert bench.tag(1) == span(100_000, 8 * ONE)
+
+
+@pytest.mark.parametrize(
+    ("spread", "cpu", "tagged"), [(True, 20, 20), (True, 120, 60), (True, 600, 540), (False, 120, 120)]
+)
+def test_a_job_that_had_no_rival_may_double_its_estimate_before_its_tag_moves(spread, cpu, tagged):
+    bench, pick = started(alone=True, scheduler={"spread": spread})
+    bench.heartbeat(pick, cpu * 0.75)
+    assert bench.finish(pick, cpu) == bench.usage(1) == cpu
+    assert bench.tag(1) == span(tagged * 1_000, 8 * ONE)
+
+
+@pytest.mark.parametrize(("steal", "size"), [("prefer-fit", "sm"), ("reserve", "lg")])
+def test_tenants_that_want_to_steal_a_slot_are_rivals_too(steal, size):
+    bench = Bench({"sm": 1, "lg": 1}, scheduler={"steal": steal})
+    bench.submit(1, 2, size=size)
+    bench.submit(2, 2)
+    assert bench.dispatch()[1].booking.grace_ms == 0
 
 
 def test_an_overestimate_does_not_erase_history():

@@ -27,6 +27,11 @@ def test_textbook_fair_queueing_fails_what_the_spread_is_for(scenario):
     assert broken(scenario(0, scenarios.POOLS[scenario][0], {"scheduler": {"spread": False}}))
 
 
+@pytest.mark.parametrize("seed", [11, 13, 15])
+def test_runs_that_were_long_by_chance_do_not_shut_out_a_tenant_that_was_alone(seed):
+    assert broken(scenarios.newcomer(seed, 6)) == []
+
+
 def test_charging_cpu_alone_lets_a_sleeper_take_the_pool():
     assert broken(scenarios.sleeper(0, 8, {"scheduler": {"min_charge": 0}}))
 

@@ -38,6 +38,7 @@ def book(
     job: QueuedJob,
     weight: int,
     estimate: int,
+    alone: bool,
     now_ms: int,
 ) -> Booking:
     size = slot.size
@@ -51,7 +52,10 @@ def book(
     add_usage(rules, account, usage, now_ms)
     declared = job.declared_ms or rules.types[job.type].declared_ms
     at_ms = tick_start_ms(rules, now_ms)
-    return Booking(job.type, size, weight, estimate, estimate, declared, usage, at_ms, slot.express)
+    # The clock follows a tenant that waits alone, so its estimates leave no debt. Their ordinary errors
+    # must not either, or a pool's worth of them would fall due at once when a rival arrives.
+    grace_ms = estimate if alone and rules.spread else 0
+    return Booking(job.type, size, weight, estimate, estimate, declared, usage, at_ms, slot.express, grace_ms)
 
 
 def top_up(rules: Rules, account: Account, booking: Booking, charge_ms: int, now_ms: int) -> None:
@@ -114,7 +118,15 @@ def learn(account: Account, group: Group, booking: Booking, charge_ms: int) -> N
 
 
 def _move_tag(account: Account, booking: Booking, charge_ms: int) -> int:
-    tag = account.finish_tags[booking.group]
-    tag += span(charge_ms, booking.weight) - span(booking.booked_ms, booking.weight)
+    tag, booked_ms = account.finish_tags[booking.group], booking.booked_ms
+    if booking.grace_ms:
+        charge_ms, booked_ms = _less_grace(booking, charge_ms), _less_grace(booking, booked_ms)
+    tag += span(charge_ms, booking.weight) - span(booked_ms, booking.weight)
     account.finish_tags[booking.group] = tag
     return tag
+
+
+def _less_grace(booking: Booking, charge_ms: int) -> int:
+    if charge_ms <= booking.estimate_ms:
+        return charge_ms
+    return max(charge_ms - booking.grace_ms, booking.estimate_ms)

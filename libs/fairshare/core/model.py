@@ -90,6 +90,8 @@ class Booking:
     """What this attempt has added to its tenant's usage, as of `usage_at_ms`."""
     usage_at_ms: int = 0
     express: bool = False
+    grace_ms: int = 0
+    """How far the charge may pass the estimate before it moves the tag."""
 
 
 @dataclass(slots=True)
@@ -110,3 +112,5 @@ class Running:
     preemptions: int
     """How often its job has been preempted before."""
     stopping: bool
+    started: bool = True
+    """One that is only assigned counts towards its tenant's share, but cannot be stopped."""

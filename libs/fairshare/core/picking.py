@@ -68,6 +68,13 @@ class Picker:
             return best
         return self._reserve(best, contenders[1].ranking.best(group, slot.position, free), group.clock)
 
+    def is_unopposed(self, now_ms: int) -> bool:
+        """Whether the candidate just chosen has no rival for this group's slots."""
+        if len(self.waiting.candidates) > 1:
+            return False
+        boards = self._contenders(self._ordinary, now_ms)
+        return len(boards) == 1 and len(boards[0].candidates) == 1
+
     def _contenders(self, boards: _Boards, now_ms: int) -> tuple[Board, ...]:
         """Prefer-Fit looks at smaller jobs only when no job fits exactly; Reserve always does."""
         exact, smaller = boards

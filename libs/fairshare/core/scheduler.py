@@ -136,7 +136,7 @@ class Scheduler:
                     slots.extend(kind[index:])
                     break
                 left -= 1
-                yield self._book(candidate, slot, group, now_ms)
+                yield self._book(candidate, slot, group, now_ms, alone=picker.is_unopposed(now_ms))
 
     def _honour_claims(self, picker: Picker, group: Group, slots: deque[Slot], now_ms: int) -> Iterator[Pick]:
         claimants = {slot: tenant for slot, tenant, until_ms in group.claims if now_ms < until_ms}
@@ -145,14 +145,14 @@ class Scheduler:
             picker.waiting.refresh(now_ms)
             if not slot.express and (candidate := picker.waiting.candidates.get(tenant)):
                 slots.remove(slot)
-                yield self._book(candidate, slot, group, now_ms)
+                yield self._book(candidate, slot, group, now_ms, alone=False)
         group.claims = [claim for claim in group.claims if claim[0] in claimants]
 
-    def _book(self, candidate: Candidate, slot: Slot, group: Group, now_ms: int) -> Pick:
-        job = candidate.job
+    def _book(self, candidate: Candidate, slot: Slot, group: Group, now_ms: int, *, alone: bool) -> Pick:
+        job, account = candidate.job, candidate.account
         self._backlogs[candidate.tenant].remove(job)
         booking = charging.book(
-            self.rules, candidate.account, group, slot, job, candidate.weight, candidate.estimate_ms, now_ms
+            self.rules, account, group, slot, job, candidate.weight, candidate.estimate_ms, alone, now_ms
         )
         self._touch(candidate.tenant)
         return Pick(slot, job, booking)
