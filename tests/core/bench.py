@@ -74,7 +74,7 @@ class Bench:
             / 1_000
         )
 
-    def running(self, stopping=(), preemptions=lambda job: 0):
+    def running(self, stopping=(), preemptions=lambda job: 0, unstarted=()):
         return [
             Running(
                 slot,
@@ -83,6 +83,7 @@ class Bench:
                 self.started_ms[slot],
                 preemptions(pick.job),
                 slot in stopping,
+                slot not in unstarted,
             )
             for slot, pick in self.live.items()
         ]

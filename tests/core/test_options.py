@@ -118,6 +118,20 @@ def test_the_youngest_attempt_is_stopped_once_and_its_slot_goes_to_the_waiter(sl
     assert bench.scheduler.groups["sm"].claims == []
 
 
+def test_slots_that_are_only_assigned_count_towards_a_share_and_are_not_stopped():
+    bench = Bench(
+        {"sm": 8}, scheduler={"preempt_after_seconds": 60}, job_types={"work": {"preemptible": True}}
+    )
+    bench.submit(1, 6)
+    pulling = [pick.slot.id for pick in bench.dispatch()]
+    bench.submit(2, 2)
+    bench.dispatch()
+    bench.submit(3)
+    bench.wait(60)
+    assert bench.preempt(unstarted=pulling) == []
+    assert bench.preempt(unstarted=pulling[1:]) == pulling[:1]
+
+
 def test_a_claim_on_a_slot_that_never_comes_back_lapses():
     bench = full_pool()
     bench.wait(60)

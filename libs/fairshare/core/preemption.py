@@ -60,7 +60,7 @@ class Contest:
                 holder = self._holders[attempt.tenant]
                 holder.held += 1
                 kind = rules.types.get(attempt.booking.type)
-                if kind and kind.preemptible and attempt.preemptions < MAX_PREEMPTIONS:
+                if kind and kind.preemptible and attempt.started and attempt.preemptions < MAX_PREEMPTIONS:
                     holder.preemptible.append(attempt)
         self._standing = {tenant: standing(tenant) for tenant in self._holders}
         self._weight = sum(weight for weight, _ in self._standing.values())

@@ -50,6 +50,8 @@ async def release_due(round_: Round) -> None:
     """Move jobs whose `run_at` or backoff has passed into their lanes."""
     if round_.next_due_ms is None or round_.next_due_ms > round_.now_ms:
         return
+    # So that a backoff which this round began counts among those still to come.
+    await round_.flush()
     ids, round_.next_due_ms = await reads.due_jobs(round_.connection, round_.now_ms, _MAX_RELEASES)
     for job, _ in await reads.unfinished_jobs(round_.connection, ids):
         round_.writes.queued.append(job)
@@ -77,9 +79,9 @@ async def preempt(round_: Round) -> list[int]:
             started_at_ms=lease.assigned_at_ms,
             preemptions=lease.job.preemptions,
             stopping=lease.stop is not None,
+            started=lease.started_at_ms is not None,
         )
         for lease in leases.values()
-        if lease.started_at_ms is not None
     ]
     victims = round_.scheduler.preempt(running, round_.now_ms)
     for slot_id in victims:
