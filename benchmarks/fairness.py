@@ -9,6 +9,7 @@ import random
 import subprocess
 import sys
 import tempfile
+from itertools import pairwise
 from pathlib import Path
 from statistics import geometric_mean, mean
 
@@ -19,6 +20,7 @@ from fairshare.simulator.plot import draw
 from fairshare.simulator.readers import read_trace
 from fairshare.simulator.report import Report, summarise
 from fairshare.simulator.setup import configure, prepare
+from fairshare.simulator.trace import Trace
 from tests.simulator import long_jobs
 from tests.simulator import scenarios as hard
 from tests.simulator.workloads import HOUR, TIERS, Workload
@@ -88,12 +90,18 @@ def heaviest_wait_seconds(report: Report) -> float:
     return sum(each.wait_seconds.mean * each.jobs for each in heaviest) / sum(each.jobs for each in heaviest)
 
 
+def cut(trace: Trace, parts: int) -> list[Trace]:
+    ends = [len(trace.jobs) * part // parts for part in range(parts + 1)]
+    return [Trace(trace.jobs[start:end]) for start, end in pairwise(ends)]
+
+
 @app.command()
-def logs(pools: list[str], only: str = "") -> None:
-    """Geometric means over cluster logs, each given as FILE=SLOTS,SLOTS,..."""
+def logs(pools: list[str], only: str = "", parts: int = 1) -> None:
+    """Geometric means over cluster logs, each given as FILE=SLOTS,SLOTS,... and cut into `parts`."""
     traces = [
-        (read_trace(Path(path), configure({})), [int(count) for count in counts.split(",")])
+        (part, [int(count) for count in counts.split(",")])
         for path, _, counts in (text.rpartition("=") for text in pools)
+        for part in cut(read_trace(Path(path), configure({})), parts)
     ]
     row("order", "typical wait, each log", "all", "heaviest five", "longest gap", "idle", "discarded")
     for name in only.split(",") if only else ON_LOGS:
