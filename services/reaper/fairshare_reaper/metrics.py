@@ -23,7 +23,7 @@ from fairshare.store.deliveries import outbox_lag_seconds
 from fairshare.store.job_search import search_snapshot
 from fairshare.store.policy import load_catalog
 from fairshare.store.workers import SlotState, WorkerState, count_workers
-from fairshare_reaper.backlog import Backlog, Reason, backlog_of, needs_counting
+from fairshare_reaper.backlog import Depths, Reason, backlog_of, needs_counting
 
 BUSIEST_TENANTS = 20
 
@@ -72,15 +72,14 @@ async def survey(connection: Connection) -> list[GaugeMetricFamily]:
         pool = await read_pool(connection, catalog)
         uncounted = [tenant.id for tenant in pool.tenants.values() if needs_counting(pool, tenant)]
         depths = await standing.count_lanes(connection, uncounted)
-    backlogs = {tenant.id: backlog_of(pool, tenant, depths) for tenant in pool.tenants.values()}
     due = pool.slots_due()
     return [
         _gauge("outbox_lag_seconds", "How far webhook delivery is behind.", "", {(): lag_seconds}),
         _gauge("agents", "Agents by state.", "state", {s: agents.get(s, 0) for s in get_args(WorkerState)}),
         *_slots(pool),
-        *_queue(pool, backlogs),
-        *_tiers(pool, backlogs, due),
-        *_busiest(pool, backlogs, due),
+        *_queue(pool, depths),
+        *_tiers(pool, due),
+        *_busiest(pool, depths, due),
     ]
 
 
@@ -97,12 +96,13 @@ def _slots(pool: Pool) -> Iterator[GaugeMetricFamily]:
     )
 
 
-def _queue(pool: Pool, backlogs: Mapping[int, Backlog]) -> Iterator[GaugeMetricFamily]:
+def _queue(pool: Pool, depths: Depths) -> Iterator[GaugeMetricFamily]:
     tiers, sizes = pool.catalog.policy.tiers, pool.rules.sizes
-    runnable, queued = _zeros(sizes), _zeros(product(tiers, get_args(Reason)))
+    runnable, waiting, queued = _zeros(sizes), _zeros(tiers), _zeros(product(tiers, get_args(Reason)))
     oldest = dict.fromkeys(product(tiers, sizes), 0.0)
-    for tenant_id, backlog in backlogs.items():
-        tier = pool.tenants[tenant_id].tier
+    for tenant in pool.tenants.values():
+        tier, backlog = tenant.tier, backlog_of(pool, tenant, depths)
+        waiting[tier] += backlog.reasons["slot"] > 0
         for size, count in backlog.runnable.items():
             runnable[size] += count
         for reason, count in backlog.reasons.items():
@@ -110,24 +110,23 @@ def _queue(pool: Pool, backlogs: Mapping[int, Backlog]) -> Iterator[GaugeMetricF
         for size, waited_ms in backlog.waited_ms.items():
             oldest[tier, size] = max(oldest[tier, size], waited_ms / 1000)
     yield _gauge("runnable_jobs", "Jobs that would start now, given slots.", "size", runnable)
+    yield _gauge("waiting_tenants", "Tenants with a runnable job.", "tier", waiting)
     yield _gauge("queued_jobs", "Queued jobs, by what they wait for.", "tier waiting_for", queued)
     yield _gauge(
         "oldest_ready_seconds", "The longest wait of a job that lacks only a slot.", "tier size", oldest
     )
 
 
-def _tiers(pool: Pool, backlogs: Mapping[int, Backlog], due: Counter[int]) -> Iterator[GaugeMetricFamily]:
-    held, owed, waiting = (_zeros(pool.catalog.policy.tiers) for _ in range(3))
+def _tiers(pool: Pool, due: Counter[int]) -> Iterator[GaugeMetricFamily]:
+    held, owed = _zeros(pool.catalog.policy.tiers), _zeros(pool.catalog.policy.tiers)
     for tenant in pool.tenants.values():
         held[tenant.tier] += tenant.running
         owed[tenant.tier] += due[tenant.id]
-        waiting[tenant.tier] += backlogs[tenant.id].reasons["slot"] > 0
     yield _gauge("tier_slots", "Slots that the tier's tenants hold.", "tier", held)
     yield _gauge("tier_slots_due", "Their entitlement, in slots.", "tier", owed)
-    yield _gauge("waiting_tenants", "Tenants with a runnable job.", "tier", waiting)
 
 
-def _busiest(pool: Pool, backlogs: Mapping[int, Backlog], due: Counter[int]) -> Iterator[GaugeMetricFamily]:
+def _busiest(pool: Pool, depths: Depths, due: Counter[int]) -> Iterator[GaugeMetricFamily]:
     def claim(tenant: Contender) -> tuple[float, int, int]:
         """By what it is due too, so that a tenant that gets nothing is not left out for that."""
         return max(tenant.running, due[tenant.id]), tenant.queued, -tenant.id
@@ -143,7 +142,8 @@ def _busiest(pool: Pool, backlogs: Mapping[int, Backlog], due: Counter[int]) -> 
     yield gauge("weight", "Its weight after recent usage.", (t.weight_now for t in tenants))
     usage = (usage_ms(pool.rules, t.account, pool.now_ms) / 1000 for t in tenants)
     yield gauge("usage_cpu_seconds", "Its recent usage, which decays.", usage)
-    queued = {(*key, why): backlogs[t.id].reasons[why] for key, t in top.items() for why in get_args(Reason)}
+    reasons = {key: backlog_of(pool, tenant, depths).reasons for key, tenant in top.items()}
+    queued = {(*key, why): reasons[key][why] for key in top for why in get_args(Reason)}
     yield _gauge("tenant_queued_jobs", "Its jobs, by what they wait for.", "tenant tier waiting_for", queued)
 
 
