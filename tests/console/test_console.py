@@ -273,6 +273,7 @@ def test_search_pages_and_bulk_actions_take_only_what_matches(console, tenant):
     page.get_by_label("Job id or label").fill(" run=a&b #1 ")
     page.get_by_label("Created from").fill("2020-01-01T00:00")
     page.keyboard.press("Enter")
+    expect(page.get_by_role("link", name="Clear")).to_be_visible()
     expect(console.row("run=")).to_have_count(50)
     page.get_by_role("link", name="Older").click()
     expect(rows).to_have_count(10)
