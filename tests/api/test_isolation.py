@@ -60,6 +60,7 @@ async def rows(api):
 async def call(client, route, object_id="1"):
     method, path = re.sub(r"{\w+}", object_id, route).split()
     body = UNNAMED.get(route, {} if method == "POST" else None)
+    path += "?all=true" if path.endswith(("jobs/cancel", "jobs/retry")) else ""
     return await client.request(method, path, json=body, headers={"Idempotency-Key": f"{route} {object_id}"})
 
 
