@@ -107,10 +107,11 @@ _SUBMIT = f"""
         ON CONFLICT DO NOTHING RETURNING subject_id
     ),
     admitted AS (SELECT * FROM fitting WHERE key IS NULL OR subject_id IN (SELECT subject_id FROM claimed)),
+    -- The rows exist. An upsert finds each by its key, where a join would depend on the statistics.
     counted AS (
-        UPDATE admissions a
-        SET submitted = submitted + (SELECT sum(total) FROM admitted WHERE tenant_id = a.tenant_id)
-        WHERE tenant_id = ANY(ARRAY(SELECT tenant_id FROM admitted))
+        INSERT INTO admissions AS a (tenant_id, submitted)
+        SELECT tenant_id, sum(total) FROM admitted GROUP BY 1
+        ON CONFLICT (tenant_id) DO UPDATE SET submitted = a.submitted + excluded.submitted
     ),
     batched AS (
         INSERT INTO batches (id, tenant_id, created_at, total, unfinished)
