@@ -3,15 +3,14 @@
 import re
 
 import msgspec
-from fairshare.json_limits import check_nesting
 
 from fairshare.config.policy import Limits
 from fairshare.core.lifecycle import Event, Stop
 from fairshare.errors import InvalidError
+from fairshare.json_limits import check_nesting
+from fairshare.protocol import MAX_AGENT_SLOTS
 from fairshare.protocol import worker_pb2 as pb
 from fairshare.store.rounds.records import Ending
-
-MAX_SLOTS = 20_000
 
 _MAX_TEXT = 2_000
 _LABEL = re.compile(r"[^\x00-\x1f\x7f/]{1,253}")
@@ -37,8 +36,8 @@ def hello_fault(common_name: str, hello: pb.Hello) -> str | None:
     ):
         if not _LABEL.fullmatch(label):
             return f"{what} must have 1 to 253 characters, with no slash or control character"
-    if not 0 < len(hello.slot_sizes) <= MAX_SLOTS:
-        return f"an agent must have 1 to {MAX_SLOTS} slots"
+    if not 0 < len(hello.slot_sizes) <= MAX_AGENT_SLOTS:
+        return f"an agent must have 1 to {MAX_AGENT_SLOTS:,} slots"
     return None
 
 
