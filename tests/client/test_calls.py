@@ -1,9 +1,6 @@
 """The client against a healthy system."""
 
 import asyncio
-import http.server
-import queue
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -15,6 +12,8 @@ import pytest
 from fairshare import client as fairshare
 from fairshare.client import AsyncClient, BatchEvent, Client, NewJob, State
 from tests.client.stage import LATER
+from tests.support.posts import Recorder
+from tests.support.waiting import wait_until
 
 
 def test_a_job_goes_from_submit_to_invoice(client):
@@ -162,23 +161,19 @@ def test_events_have_types_and_exact_results(client):
 
 @pytest.fixture
 def receiver():
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_POST(self):
-            server.calls.put((self.rfile.read(int(self.headers["content-length"])), self.headers))
-            self.send_response(200)
-            self.end_headers()
+    with Recorder() as recorder:
+        yield recorder
 
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.calls, server.url = queue.Queue(), f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
-        yield server
-        server.shutdown()
+
+def first_call(receiver):
+    post = wait_until(lambda: receiver.posts)[0]
+    return post.body, post.headers
 
 
 def test_a_webhook_verifies_only_as_it_was_sent(admin, client, receiver):
     webhook = admin.create_webhook(receiver.url, event_types=["job.completed"])
     job = client.submit("echo", 1)
-    body, headers = receiver.calls.get(timeout=60)
+    body, headers = first_call(receiver)
     admin.delete_webhook(webhook.id)
 
     assert fairshare.verify_webhook(body, headers, webhook.secret).data.id == job.id
@@ -192,7 +187,7 @@ def test_a_prepare_call_verifies(admin, client, receiver):
     admin.put_job_type("prepared", image="none", command=["true"], prepare_url=receiver.url)
     job = client.submit("prepared", {"file": 7})
 
-    asked = fairshare.verify_prepare_call(*receiver.calls.get(timeout=60), admin.get_prepare_secret())
+    asked = fairshare.verify_prepare_call(*first_call(receiver), admin.get_prepare_secret())
 
     assert (asked.id, asked.attempt, asked.payload) == (job.id, 1, {"file": 7})
 

@@ -2,8 +2,6 @@
 
 import contextlib
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
 import httpx
@@ -12,13 +10,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from fairshare.dev.process import HOST, Process, free_port
 from tests.monitoring.watched import RULES, address_of
+from tests.support.posts import Recorder
 from tests.support.requirements import require_program
-
-
-class Post(NamedTuple):
-    path: str
-    traceparent: str | None
-    body: bytes
 
 
 class Span(NamedTuple):
@@ -33,21 +26,8 @@ class Span(NamedTuple):
     end_ns: int
 
 
-class Receiver(ThreadingHTTPServer):
+class Receiver(Recorder):
     """Takes OTLP exports, webhooks and prepare calls."""
-
-    def __init__(self):
-        super().__init__((HOST, 0), _Handler)
-        self.url = f"http://{HOST}:{self.server_port}"
-        self.posts = []
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=[0.05]).start()
-        return self
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
 
     def exports(self):
         return [post.body for post in self.posts if post.path == "/v1/traces"]
@@ -64,18 +44,6 @@ class Receiver(ThreadingHTTPServer):
             for scope in source.scope_spans
             for span in scope.spans
         ]
-
-
-class _Handler(BaseHTTPRequestHandler):
-    def do_POST(self):
-        body = self.rfile.read(int(self.headers["content-length"]))
-        self.server.posts.append(Post(self.path, self.headers["traceparent"], body))
-        self.send_response(200)
-        self.send_header("content-length", "0")
-        self.end_headers()
-
-    def log_message(self, *_):
-        pass
 
 
 def _attributes(owner):

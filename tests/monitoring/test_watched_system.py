@@ -146,12 +146,14 @@ def test_one_connected_trace_follows_a_job_through_every_service(system, receive
         return f"00-{trace}-{by_name[name, attempt].id}-01"
 
     for number, prepare in enumerate(receiver.calls("/prepare", job), 1):
-        assert prepare.traceparent == context_of("prepare", number)
+        assert prepare.headers["traceparent"] == context_of("prepare", number)
         assert printed_context(system, job, number) == context_of("run", number)
         assert by_name["run", number].parent == by_name["attempt", number].id
         assert by_name["attempt", number].failed == (number < 3)
         assert by_name["queue", number].end_ns == by_name["attempt", number].start_ns
-    assert [hook.traceparent for hook in receiver.calls("/hook", job)] == [context_of("webhook", 3)]
+    assert [hook.headers["traceparent"] for hook in receiver.calls("/hook", job)] == [
+        context_of("webhook", 3)
+    ]
 
     about_job = [line for line in log_lines(system.services) if line.get("job") == job["id"]]
     assert {line["trace"] for line in about_job} == {trace}
@@ -166,7 +168,7 @@ def test_the_callers_choice_not_to_sample_is_followed_and_no_header_starts_a_tra
     unsampled = f"00-{secrets.token_hex(16)}-{secrets.token_hex(8)}-00"
     quiet = ended(system, submit_within(system, unsampled, "quick"))
     assert printed_context(system, quiet, 1) == unsampled
-    assert wait_until(lambda: receiver.calls("/hook", quiet))[0].traceparent == unsampled
+    assert wait_until(lambda: receiver.calls("/hook", quiet))[0].headers["traceparent"] == unsampled
 
     job = ended(system, submit(system, "quick"))
     trace = printed_context(system, job, 1).split("-")[1]
