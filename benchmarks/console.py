@@ -4,16 +4,13 @@ import argparse
 import contextlib
 import shutil
 import statistics
-import tempfile
-from pathlib import Path
 
 import psutil
 
-from fairshare.dev.postgres import Postgres
-from fairshare.dev.system import LocalSystem
-from fairshare.store.migrate import migrate
 from tests.console.browser import chromium, go, load, sign_in
 from tests.console.crowd import fill
+from tests.support.processes import cpu_seconds
+from tests.support.systems import throwaway_system
 from tests.support.waiting import wait_until
 
 SYSTEMS = {
@@ -26,16 +23,14 @@ ROUNDS_FOR_MEMORY = 10
 
 @contextlib.contextmanager
 def busy_system(size):
-    with tempfile.TemporaryDirectory() as folder, Postgres(Path(folder, "postgres")) as postgres:
-        migrate(postgres.url)
-        with LocalSystem(Path(folder), postgres.url) as system:
-            system.add_api()
-            fill(system, **size)
-            slots = size["agents"] * size["slots_each"]
-            wait_until(lambda: get(system, "overview")["groups"][0]["running"] == slots, 300, 1)
-            yield system
-            for agent in system.agents:
-                agent.kill()
+    with throwaway_system() as system:
+        system.add_api()
+        fill(system, **size)
+        slots = size["agents"] * size["slots_each"]
+        wait_until(lambda: get(system, "overview")["groups"][0]["running"] == slots, 300, 1)
+        yield system
+        for agent in system.agents:
+            agent.kill()
 
 
 def get(system, path):
@@ -69,10 +64,10 @@ class Meter:
     def visit(self, view):
         """Milliseconds until it is drawn, of the page's CPU, and of the API's."""
         go(self._page, "types")
-        page_seconds, api_seconds = self._metric("TaskDuration"), sum(self._api.cpu_times()[:2])
+        page_seconds, api_seconds = self._metric("TaskDuration"), cpu_seconds(self._api)
         drawn_ms = go(self._page, view)
         page_ms = (self._metric("TaskDuration") - page_seconds) * 1_000
-        return drawn_ms, page_ms, (sum(self._api.cpu_times()[:2]) - api_seconds) * 1_000
+        return drawn_ms, page_ms, (cpu_seconds(self._api) - api_seconds) * 1_000
 
     def memory(self):
         go(self._page, "types")

@@ -1,25 +1,23 @@
-"""What an API replica spends on the outbox: `python benchmarks/events.py`.
+"""What an API replica spends on the outbox: `python -m benchmarks.events`.
 
 Events are written straight into the table, as a drain of 8,000 jobs a second would write them. The
 figures are CPU time, of the API process and of its connections' Postgres processes.
 """
 
 import asyncio
-import tempfile
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
-from pathlib import Path
 
 import aiohttp
 import psutil
 from aiohttp import web
 
-from fairshare.dev.postgres import Postgres
 from fairshare.dev.system import LocalSystem
 from fairshare.store.database import Connection, Database
-from fairshare.store.migrate import migrate
 from fairshare.store.notifications import Channel
+from tests.support.processes import cpu_seconds
+from tests.support.systems import throwaway_system
 
 COMMITS_PER_SECOND = 200
 EVENTS_PER_COMMIT = 120
@@ -38,7 +36,7 @@ WRITE = f"""
 """
 
 
-async def cpu_seconds(
+async def cost_of(
     system: LocalSystem, connection: Connection, work: Callable[[], Awaitable[None]]
 ) -> tuple[float, float, float]:
     """The API's CPU seconds, its backends', and the seconds that passed."""
@@ -48,7 +46,7 @@ async def cpu_seconds(
     groups = [[psutil.Process(system.apis[0].pid)], [psutil.Process(row[0]) for row in rows]]
 
     def read() -> list[float]:
-        return [*(sum(sum(each.cpu_times()[:2]) for each in group) for group in groups), time.monotonic()]
+        return [*(cpu_seconds(*group) for group in groups), time.monotonic()]
 
     before = read()
     await work()
@@ -66,7 +64,7 @@ async def drain(connection: Connection) -> None:
 async def measure_bystanders(system: LocalSystem, connection: Connection, receiver_url: str) -> None:
     async def report(case: str) -> None:
         await asyncio.sleep(1.5)
-        api, postgres, seconds = await cpu_seconds(system, connection, partial(drain, connection))
+        api, postgres, seconds = await cost_of(system, connection, partial(drain, connection))
         rate = DRAIN_SECONDS * COMMITS_PER_SECOND * EVENTS_PER_COMMIT / seconds
         print(f"{case}, {rate:,.0f} events/s: API {api / seconds:.1%}, Postgres {postgres / seconds:.1%}")
 
@@ -110,7 +108,7 @@ async def measure(system: LocalSystem) -> None:
     async with Database.open(system.database_url) as database, database.connection() as connection:
         await measure_bystanders(system, connection, url)
         system.request("POST", "/v1/admin/webhooks", json={"url": url}).raise_for_status()
-        api, postgres, seconds = await cpu_seconds(system, connection, deliver)
+        api, postgres, seconds = await cost_of(system, connection, deliver)
     print(
         f"one webhook, {3 * BACKLOG_JOBS:,} events behind: {DELIVERIES / seconds:,.0f} calls/s; "
         f"API {api / DELIVERIES * 1e6:.0f} us a call, Postgres {postgres / DELIVERIES * 1e6:.0f} us"
@@ -119,14 +117,12 @@ async def measure(system: LocalSystem) -> None:
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as directory, Postgres(Path(directory)) as postgres:
-        migrate(postgres.url)
-        with LocalSystem(Path(directory) / "system", postgres.url) as system:
-            system.apply({"job_types": {"idle": {"image": "unused", "command": ["true"]}}})
-            system.add_api(env={"FAIRSHARE_WEBHOOK_ALLOWED_NETWORKS": "127.0.0.1"})
-            system.wait_until_ready()
-            system.add_tenant("busy")
-            asyncio.run(measure(system))
+    with throwaway_system() as system:
+        system.apply({"job_types": {"idle": {"image": "unused", "command": ["true"]}}})
+        system.add_api(env={"FAIRSHARE_WEBHOOK_ALLOWED_NETWORKS": "127.0.0.1"})
+        system.wait_until_ready()
+        system.add_tenant("busy")
+        asyncio.run(measure(system))
 
 
 if __name__ == "__main__":

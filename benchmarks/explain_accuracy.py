@@ -1,6 +1,6 @@
 """Compares `explain`'s estimates with real waits, on a whole local system under steady load.
 
-    python benchmarks/explain_accuracy.py [--seconds 90] [--seed 1]
+    python -m benchmarks.explain_accuracy [--seconds 90] [--seed 1]
 
 Jobs sleep for their tenant's usual time, give or take half, and declare no estimate. Each is explained
 once, just after its submit. Those from the first fifth of the run, while estimates are being learned,
@@ -10,18 +10,15 @@ are left out, and so are those that had already started.
 import argparse
 import asyncio
 import random
-import tempfile
 import time
 from dataclasses import dataclass, field
 from datetime import datetime
-from pathlib import Path
 from statistics import median
 
 import httpx
 
-from fairshare.dev.postgres import Postgres
 from fairshare.dev.system import LocalSystem
-from fairshare.store.migrate import migrate
+from tests.support.systems import throwaway_system
 
 SLOTS = 8
 NAP = {
@@ -91,15 +88,13 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
     random.seed(options.seed)
-    with tempfile.TemporaryDirectory() as directory, Postgres(Path(directory)) as postgres:
-        migrate(postgres.url)
-        with LocalSystem(Path(directory) / "system", postgres.url) as system:
-            system.apply({"job_types": {"nap": NAP}})
-            system.add_api()
-            system.add_dispatcher()
-            system.add_agent(f"sm={SLOTS}", "process")
-            system.wait_until_ready()
-            asyncio.run(load(system, options.seconds))
+    with throwaway_system() as system:
+        system.apply({"job_types": {"nap": NAP}})
+        system.add_api()
+        system.add_dispatcher()
+        system.add_agent(f"sm={SLOTS}", "process")
+        system.wait_until_ready()
+        asyncio.run(load(system, options.seconds))
     print("tenant    jobs  median wait s  estimate / real   within 2x")
     for tenant in TENANTS:
         report(tenant.name, tenant.ratios, tenant.waits_seconds)

@@ -1,6 +1,6 @@
 """CPU time of the scheduling core alone, for one pick and its finish.
 
-python benchmarks/fairness_speed.py
+python -m benchmarks.fairness_speed
 """
 
 import time

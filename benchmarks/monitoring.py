@@ -1,4 +1,4 @@
-"""What metrics and tracing cost, in CPU time: `python benchmarks/monitoring.py`."""
+"""What metrics and tracing cost, in CPU time: `python -m benchmarks.monitoring`."""
 
 import asyncio
 import os
@@ -26,6 +26,7 @@ from fairshare.store.rounds.records import Job, Lease, Tenant
 from fairshare.store.rounds.writes import Writes
 from fairshare_api.metrics import counting
 from fairshare_reaper.metrics import survey
+from tests.support.processes import cpu_seconds
 
 ROUND_JOBS = 32
 TENANTS = 100_000
@@ -105,9 +106,9 @@ async def surveys(connection: Connection) -> None:
         await connection.execute("TRUNCATE queue, jobs")
         await connection.execute(FILL, backlogged, QUEUED // backlogged // 2, timeout=600)
         await connection.execute("VACUUM ANALYZE", timeout=600)
-        own, theirs = time.process_time(), sum(backend.cpu_times()[:2])
+        own, theirs = time.process_time(), cpu_seconds(backend)
         await survey(connection)
-        own, theirs = time.process_time() - own, sum(backend.cpu_times()[:2]) - theirs
+        own, theirs = time.process_time() - own, cpu_seconds(backend) - theirs
         print(f"a survey, {backlogged:,} tenants with work: reaper {own:.2f} s, Postgres {theirs:.2f} s")
 
 

@@ -1,4 +1,4 @@
-"""How long the command takes to start, beside a bare interpreter: `python benchmarks/startup.py`.
+"""How long the command takes to start, beside a bare interpreter: `python -m benchmarks.startup`.
 
 It counts CPU time, which a busy machine disturbs little. With FAIRSHARE_URL and FAIRSHARE_API_KEY set, it
 also times a whole call.

@@ -3,13 +3,10 @@
 import contextlib
 import random
 import shutil
-import tempfile
 from pathlib import Path
 
-from fairshare.dev.postgres import Postgres
-from fairshare.dev.system import LocalSystem
-from fairshare.store.migrate import migrate
 from tests.console.browser import chromium, load, sign_in
+from tests.support.systems import throwaway_system
 
 PICTURE = Path(__file__).parents[2] / "docs/images/console.png"
 WATCH_SECONDS = 100
@@ -36,19 +33,17 @@ def submit(system, tenant, tier, count):
 
 @contextlib.contextmanager
 def busy_system():
-    with tempfile.TemporaryDirectory() as folder, Postgres(Path(folder, "postgres")) as postgres:
-        migrate(postgres.url)
-        with LocalSystem(Path(folder), postgres.url) as system:
-            system.apply({"job_types": {"thumbnail": SLEEP, "transcode": SLEEP | {"size": "md"}}})
-            system.add_api()
-            system.add_dispatcher()
-            system.wait_until_ready()
-            for tenant, (tier, count) in TENANTS.items():
-                submit(system, tenant, tier, count)
-            for name, slots in WORKERS.items():
-                system.add_agent(slots, "process", name=name)
-            system.wait_until_ready()
-            yield system
+    with throwaway_system() as system:
+        system.apply({"job_types": {"thumbnail": SLEEP, "transcode": SLEEP | {"size": "md"}}})
+        system.add_api()
+        system.add_dispatcher()
+        system.wait_until_ready()
+        for tenant, (tier, count) in TENANTS.items():
+            submit(system, tenant, tier, count)
+        for name, slots in WORKERS.items():
+            system.add_agent(slots, "process", name=name)
+        system.wait_until_ready()
+        yield system
 
 
 def main():

@@ -11,3 +11,8 @@ def living(processes):
             if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
                 alive.append(process)
     return alive
+
+
+def cpu_seconds(*processes):
+    """The user and system time of some psutil processes, without their children's."""
+    return sum(sum(process.cpu_times()[:2]) for process in processes)

@@ -2,11 +2,15 @@
 
 import contextlib
 import os
+import tempfile
+from pathlib import Path
 
 import pytest
 
 from fairshare.certs import Certificates
+from fairshare.dev.postgres import Postgres
 from fairshare.dev.system import SYSTEM_VARIABLES, LocalSystem
+from fairshare.store.migrate import migrate
 
 # Short enough to wait out, and long enough that a loaded machine loses no healthy lease.
 SHORT_TIMERS = {
@@ -45,6 +49,15 @@ def bare_system(directory, database_url):
     finally:
         for service in system.services:
             print(f"--- {service.log}\n{service.output()[-4_000:]}")
+
+
+@contextlib.contextmanager
+def throwaway_system():
+    """For scripts, which have no fixtures: a Postgres of its own, the default timers and no service yet."""
+    with tempfile.TemporaryDirectory() as folder, Postgres(Path(folder, "postgres")) as postgres:
+        migrate(postgres.url)
+        with LocalSystem(Path(folder), postgres.url) as system:
+            yield system
 
 
 def start_services(system, slots="sm=2", runtime="process"):
