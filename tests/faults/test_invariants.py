@@ -41,9 +41,16 @@ DAMAGE = {
     "a job's attempts never": ["UPDATE attempts SET finished_at = now() + '1 second' WHERE attempt = 1"],
     "a job's failures": ["UPDATE jobs SET failures = 0", "UPDATE attempts SET outcome = 'completed'"],
     "no attempt began beyond": ["UPDATE tenants SET max_running = 1"],
-    "a tenant's queue length": ["UPDATE admissions SET submitted = submitted + 1"],
+    "a tenant's queue length": [
+        "UPDATE admissions SET submitted = submitted + 1",
+        "DELETE FROM admissions",
+        "DELETE FROM accounts",
+    ],
     "a tenant's cap units": ["UPDATE accounts SET state = '{}'"],
-    "a group's busy slots": ["UPDATE scheduler_state SET groups = '{}'"],
+    "a group's busy slots": [
+        "UPDATE scheduler_state SET groups = '{}'",
+        "UPDATE slots SET job_id = NULL; DELETE FROM scheduler_state",
+    ],
     "a batch's counter": ["UPDATE batches SET unfinished = unfinished + 1", "DELETE FROM batches"],
     "billing totals": [
         "DELETE FROM usage_totals",

@@ -94,10 +94,10 @@ INVARIANTS = {
     """,
     "a tenant's queue length equals its queued jobs": """
         SELECT 'tenant ' || t.name FROM tenants t
-        JOIN admissions s ON s.tenant_id = t.id JOIN accounts a ON a.tenant_id = t.id
+        LEFT JOIN admissions s ON s.tenant_id = t.id LEFT JOIN accounts a ON a.tenant_id = t.id
         LEFT JOIN (SELECT tenant_id, count(*) FROM jobs WHERE state = 'queued' GROUP BY 1) q
             ON q.tenant_id = t.id
-        WHERE s.submitted - a.dequeued <> coalesce(q.count, 0)
+        WHERE s.submitted - a.dequeued IS DISTINCT FROM coalesce(q.count, 0)
     """,
     "a tenant's cap units equal its leases": """
         SELECT format('tenant %s in group %s', (SELECT name FROM tenants WHERE id = tenant_id), size)
@@ -117,6 +117,7 @@ INVARIANTS = {
             SELECT booking ->> 'group' AS size, count(*) FROM slots WHERE job_id IS NOT NULL GROUP BY 1
         ) s USING (size)
         WHERE coalesce(g.busy, 0) <> coalesce(s.count, 0)
+        UNION ALL SELECT 'scheduler_state has no row' WHERE NOT EXISTS (SELECT FROM scheduler_state)
     """,
     "a batch's counter equals its unfinished jobs": """
         SELECT 'batch ' || coalesce(b.id, j.batch_id) FROM batches b
@@ -158,7 +159,7 @@ class Violation:
 
 async def clocks(connection: Connection) -> dict[str, int]:
     groups = msgspec.json.decode(
-        await connection.fetchval("SELECT groups FROM scheduler_state"), type=dict[str, Group]
+        await connection.fetchval("SELECT groups FROM scheduler_state") or "{}", type=dict[str, Group]
     )
     return {size: group.clock for size, group in groups.items()}
 
