@@ -13,12 +13,10 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from fairshare.dev.process import run_blocking
-from fairshare.store.database import connect_or_explain
 from tests.monitoring import watched
 from tests.monitoring.receivers import Receiver, scraping
 from tests.monitoring.watched import samples, status, total, with_metrics
-from tests.support.databases import new_database
+from tests.support.databases import new_database, sql
 from tests.support.systems import bare_system
 from tests.support.waiting import wait_until
 from tests.system.calls import attempts, call, comes_to, ended, shell, submit
@@ -91,17 +89,6 @@ def submit_within(system, traceparent, type):
 def log_lines(services):
     """But for gRPC's own, which are plain text."""
     return [json.loads(line) for service in services for line in re.findall(r"(?m)^\{.*", service.output())]
-
-
-def sql(url, *statements):
-    async def run():
-        connection = await connect_or_explain(url)
-        try:
-            return [await connection.fetchval(statement) for statement in statements]
-        finally:
-            await connection.close()
-
-    return run_blocking(run())
 
 
 def fail_then_lose_a_lease_then_complete(system, traceparent):

@@ -42,12 +42,17 @@ def pytest_configure_node(node):
     node.workerinput["postgres_url"] = _server_url(node.config)
 
 
-async def _execute(url, statement):
-    connection = await connect_or_explain(url)
-    try:
-        await connection.execute(statement)
-    finally:
-        await connection.close()
+def sql(url, *statements):
+    """The first value of each statement, on a connection of their own."""
+
+    async def run():
+        connection = await connect_or_explain(url)
+        try:
+            return [await connection.fetchval(statement) for statement in statements]
+        finally:
+            await connection.close()
+
+    return run_blocking(run())
 
 
 @contextlib.contextmanager
@@ -55,12 +60,12 @@ def new_database(server_url, template_url=None):
     """The address of a new database, empty or a copy of the template, which is dropped afterwards."""
     name = f"fairshare_test_{secrets.token_hex(8)}"
     template = urlsplit(template_url).path[1:] if template_url else "template0 ENCODING 'UTF8'"
-    run_blocking(_execute(server_url, f"CREATE DATABASE {name} TEMPLATE {template}"))
+    sql(server_url, f"CREATE DATABASE {name} TEMPLATE {template}")
     try:
         server = urlsplit(server_url)
         yield f"{server.scheme}://{server.netloc}/{name}?{server.query}".removesuffix("?")
     finally:
-        run_blocking(_execute(server_url, f"DROP DATABASE {name} WITH (FORCE)"))
+        sql(server_url, f"DROP DATABASE {name} WITH (FORCE)")
 
 
 @pytest.fixture(scope="session")
@@ -68,7 +73,7 @@ def postgres_url(pytestconfig):
     """The server, for creating databases. No test writes to the database that this address names."""
     url = _server_url(pytestconfig)
     try:
-        run_blocking(_execute(url, "SELECT 1"))
+        sql(url, "SELECT 1")
     except SetupError as error:
         pytest.exit(f"{error}, or unset it to let the tests start their own", returncode=1)
     return url
