@@ -45,6 +45,12 @@ async def test_a_job_is_locked_down(dispatcher):
     assert (job.output.count(b"Read-only file system"), job.output.count(b"Permission denied")) == (1, 2)
 
 
+async def test_the_engine_keeps_no_log_on_disk(dispatcher):
+    async with aiodocker.Docker() as docker:
+        details = await docker.containers.container((await container_of(dispatcher.neighbour))["Id"]).show()
+    assert (details["HostConfig"]["LogConfig"]["Type"], details["LogPath"]) == ("none", "")
+
+
 async def test_cpus_are_clamped_to_the_hosts(dispatcher):
     job, end = await dispatcher.run("true", {"millicpus": 4_096_000})
     assert end.outcome == wire.OUTCOME_COMPLETED

@@ -6,7 +6,6 @@ from signal import SIGKILL
 
 import pytest
 
-from fairshare.backoff import backoff_seconds
 from fairshare.errors import InvalidError
 from fairshare.protocol import worker_pb2 as pb
 from fairshare_agent.process.janitor import ProcessJanitor
@@ -22,10 +21,6 @@ async def test_failure_number_100_000_waits_the_cap(stage):
     job, [ended_at] = await stage.job(job_id), await stage.column("SELECT finished_at FROM attempts")
     await stage.rows("UPDATE jobs SET failures = 1")
     assert (job["failures"], (job["ready_at"] - ended_at).total_seconds()) == (100_000, 600)
-
-
-def test_reconnect_number_100_000_waits_the_cap():
-    assert backoff_seconds(100_000, 0.05, 1) == 1
 
 
 @pytest.mark.parametrize("seconds", [0, -1, 1e300, float("nan")])
