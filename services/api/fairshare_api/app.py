@@ -19,6 +19,7 @@ from fairshare_api.routes import (
     overview,
     submit,
     tenants,
+    trace,
     usage,
     workers,
 )
@@ -36,6 +37,7 @@ ROUTERS = [
     overview.router,
     explain.router,
     usage.router,
+    trace.router,
     logs.router,
     streams.router,
     webhooks.router,
