@@ -1,15 +1,17 @@
 """Numbers and moments that real runs seldom reach."""
 
 import asyncio
+import shutil
 import subprocess
 from signal import SIGKILL
 
 import pytest
 
-from fairshare.errors import InvalidError
+from fairshare.errors import InvalidError, UnavailableError
 from fairshare.protocol import worker_pb2 as pb
+from fairshare_agent.process.engine import ProcessEngine
 from fairshare_agent.process.janitor import ProcessJanitor
-from fairshare_agent.sandbox.files import file_variables
+from fairshare_agent.sandbox.files import OUTPUT_FOLDER, RESULT, file_variables
 
 
 async def test_failure_number_100_000_waits_the_cap(stage):
@@ -38,3 +40,14 @@ async def test_a_process_that_its_agent_never_recorded_is_found_and_no_other(tmp
     assert await asyncio.to_thread(jobs["lost"].wait) == -SIGKILL
     jobs["neighbour"].terminate()
     assert await asyncio.to_thread(jobs["neighbour"].wait) != -SIGKILL
+
+
+async def test_a_half_removed_folder_is_not_taken_for_a_job_with_no_result(tmp_path, monkeypatch):
+    engine = ProcessEngine(tmp_path)
+    sandbox = await engine.sandbox("job", pb.Assign(), pb.Welcome(max_result_bytes=9))
+    await sandbox.create({})
+    (tmp_path / "job" / OUTPUT_FOLDER / RESULT).write_text("1")
+    monkeypatch.setattr(shutil, "rmtree", lambda folder, **_: (folder / OUTPUT_FOLDER / RESULT).unlink())
+    await engine.janitor.remove("job")
+    with pytest.raises(UnavailableError):
+        await sandbox.outputs(running=False)

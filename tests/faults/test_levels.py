@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 from statistics import median
 
 import psutil
@@ -41,8 +42,9 @@ async def test_memory_descriptors_and_connections_stay_level(tmp_path, job_image
             await admin.create_webhook(hook.url, event_types=["job.failed", "batch.completed"])
         load, samples = Load(cluster), {node.service.name: [] for node in cluster.nodes}
         async with load.following(), load.running(60, ["md", "lg"]):
-            for _ in range(_SAMPLES):
-                await asyncio.sleep(MINUTES * 60 / _SAMPLES)
+            started = time.monotonic()
+            for number in range(1, _SAMPLES + 1):
+                await asyncio.sleep(started + MINUTES * 60 * number / _SAMPLES - time.monotonic())
                 for node in cluster.nodes:
                     samples[node.service.name].append(_levels(node.service))
         print(f"\n{len(load.accepted):,} jobs and {len(hook.accepted):,} webhook calls. Medians by sixths:")

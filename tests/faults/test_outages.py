@@ -122,7 +122,7 @@ async def test_a_rolling_restart_fails_no_job_and_no_call(tmp_path, job_image):
 
 @pytest.mark.parametrize("moment", [moments.on_taking_the_lock, moments.in_a_statement])
 async def test_a_dispatcher_frozen_with_the_lock_delays_dispatch_by_at_most_five_seconds(tmp_path, moment):
-    async with running_cluster(tmp_path, Shape([("light", "sm=16")] * 2)) as cluster:
+    async with running_cluster(tmp_path, Shape([("light", "sm=16,lg=2")] * 2)) as cluster:
         load, frozen, postgres = Load(cluster), cluster.of("dispatcher")[0], cluster.postgres
         async with load.running(100):
             # One agent stays with the other dispatcher.
@@ -145,7 +145,7 @@ async def test_a_dispatcher_frozen_with_the_lock_delays_dispatch_by_at_most_five
 
 
 async def test_agents_leave_a_frozen_dispatcher_before_any_job_suffers(tmp_path):
-    async with running_cluster(tmp_path, Shape([("light", "sm=16")] * 4)) as cluster:
+    async with running_cluster(tmp_path, Shape([("light", "sm=16,lg=2")] * 4)) as cluster:
         load, nemesis = Load(cluster), Nemesis(cluster)
         async with load.running(100, ["sm"] * 8):
             for number in (0, 1):

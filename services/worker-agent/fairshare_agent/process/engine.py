@@ -123,12 +123,13 @@ class ProcessGroup:
 
     async def outputs(self, *, running: bool) -> Outputs:
         folder = self._folder / OUTPUT_FOLDER
-        if not self._folder.exists():
-            raise UnavailableError("the job's folder was removed")
-        return Outputs(
+        outputs = Outputs(
             result=b"" if running else _read(folder / RESULT, self._limits.max_result_bytes),
             progress=_read(folder / PROGRESS, self._limits.max_progress_bytes),
         )
+        if not self._folder.exists():
+            raise UnavailableError("the job's folder was removed")
+        return outputs
 
     async def close(self) -> None:
         if self._pipe is not None:

@@ -28,6 +28,9 @@ class ProcessJanitor:
         with suppress(OSError, ValueError, psutil.Error):
             for pid in _leaders(folder):
                 os.killpg(pid, SIGKILL)
+        # All at once, or the agent could take a half-removed folder for a job that left no result.
+        with suppress(OSError):
+            folder = folder.rename(self._home / f"{name}.removed")
         shutil.rmtree(folder, ignore_errors=True)
 
     async def close(self) -> None:

@@ -54,11 +54,15 @@ class Run:
         return ended
 
     async def _judge(self) -> None:
-        ended, limits = self._ended, self._attempt.limits
+        await self._take_outputs()
+        # Second, since it also notices a container that was being removed while its result was read.
         if await self._sandbox.out_of_memory():
-            ended.outcome = wire.OUTCOME_OUT_OF_MEMORY
+            ended = self._ended
+            ended.outcome, ended.permanent = wire.OUTCOME_OUT_OF_MEMORY, False
             ended.error = f"out of memory; the limit is {self._attempt.assign.spec.memory_bytes:,} bytes"
-            return
+
+    async def _take_outputs(self) -> None:
+        ended, limits = self._ended, self._attempt.limits
         try:
             outputs = await self._sandbox.outputs(running=False)
             self._take_progress(outputs)
