@@ -28,7 +28,7 @@ class SchedulerSettings(Model):
     """An attempt pays at least this many CPU seconds for each second in its slot."""
     spread: bool = True
     spread_cap_seconds: Seconds = 300
-    max_handicap: Annotated[float, Field(ge=0, le=1_000)] = 8
+    max_handicap: Annotated[float, Field(ge=0, le=1_000)] = 16
     """The most that heavy recent usage puts a tenant back, in typical jobs."""
     window: Count = 16
     """How many of the best-placed tenants a pick looks at, among those whose next jobs cost alike."""

@@ -8,7 +8,7 @@ from fairshare.core.fixed import BITS, STEP_BITS, halve
 from fairshare.core.model import Account, Booking, Terms
 from fairshare.core.rules import Rules
 
-_HALVINGS_PER_HANDICAP = 128
+_HALVINGS_PER_HANDICAP = 64
 
 
 def tick_start_ms(rules: Rules, now_ms: int) -> int:
