@@ -119,7 +119,7 @@ def learn(account: Account, group: Group, booking: Booking, charge_ms: int) -> N
 
 def _move_tag(account: Account, booking: Booking, charge_ms: int) -> int:
     tag, booked_ms = account.finish_tags[booking.group], booking.booked_ms
-    if booking.grace_ms:
+    if booking.grace_ms and max(charge_ms, booked_ms) > booking.estimate_ms:
         charge_ms, booked_ms = _less_grace(booking, charge_ms), _less_grace(booking, booked_ms)
     tag += span(charge_ms, booking.weight) - span(booked_ms, booking.weight)
     account.finish_tags[booking.group] = tag

@@ -60,7 +60,9 @@ class Picker:
         # The clock follows all who wait, so that a reserved slot does not move it past the others.
         for_clock = contenders if boards is self._ordinary else self._contenders(self._ordinary, now_ms)
         if for_clock:
-            lowest = min([board.ranking.lowest_tag() for board in for_clock])
+            lowest = for_clock[0].ranking.lowest_tag()
+            if len(for_clock) > 1:
+                lowest = min(lowest, for_clock[1].ranking.lowest_tag())
             if lowest > group.clock:
                 group.clock = lowest
         best = contenders[0].ranking.best(group, slot.position, free)

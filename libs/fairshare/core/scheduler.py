@@ -136,7 +136,7 @@ class Scheduler:
                     slots.extend(kind[index:])
                     break
                 left -= 1
-                yield self._book(candidate, slot, group, now_ms, alone=picker.is_unopposed(now_ms))
+                yield self._book(candidate, slot, group, now_ms, picker.is_unopposed(now_ms))
 
     def _honour_claims(self, picker: Picker, group: Group, slots: deque[Slot], now_ms: int) -> Iterator[Pick]:
         claimants = {slot: tenant for slot, tenant, until_ms in group.claims if now_ms < until_ms}
@@ -148,7 +148,7 @@ class Scheduler:
                 yield self._book(candidate, slot, group, now_ms, alone=False)
         group.claims = [claim for claim in group.claims if claim[0] in claimants]
 
-    def _book(self, candidate: Candidate, slot: Slot, group: Group, now_ms: int, *, alone: bool) -> Pick:
+    def _book(self, candidate: Candidate, slot: Slot, group: Group, now_ms: int, alone: bool) -> Pick:
         job, account = candidate.job, candidate.account
         self._backlogs[candidate.tenant].remove(job)
         booking = charging.book(
