@@ -19,6 +19,8 @@ from structlog.typing import Processor
 from fairshare.errors import FairshareError, SetupError
 from fairshare.monitoring import tracing
 
+_COLLECT_SECONDS = 60
+
 
 class ServiceSettings(BaseSettings):
     """Addresses and secrets, from `FAIRSHARE_*` variables."""
@@ -44,6 +46,7 @@ def run_service(
         stopping = asyncio.Event()
         for signum in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(signum, stopping.set)
+        asyncio.get_running_loop().call_later(_COLLECT_SECONDS, _collect)
         async with contextlib.AsyncExitStack() as stack:
             if settings.metrics_listen:
                 from fairshare.monitoring.endpoint import serving  # Its HTTP server is slow to import.
@@ -77,6 +80,12 @@ def _tune_process() -> None:
     # A round or a batch holds thousands of short-lived objects at once, and none of them in a cycle.
     gc.freeze()
     gc.set_threshold(20_000)
+
+
+def _collect() -> None:
+    """The few cycles hold buffers and sockets, and would take hours to reach the threshold."""
+    gc.collect()
+    asyncio.get_running_loop().call_later(_COLLECT_SECONDS, _collect)
 
 
 def _configure_logging(service: str, level: str) -> None:
