@@ -139,7 +139,7 @@ POOLS = {
     liar: (12, 7, 20),
     crowd: (12, 6, 20),
     capped: (8, 2, 16),
-    burst: (16, 12, 24),
+    burst: (16, 20, 24),
     orphan: (4, 2, 8),
     sleeper: (8, 5, 16),
     newcomer: (8, 6, 16),

@@ -1,3 +1,5 @@
+from statistics import mean
+
 import pytest
 
 from tests.simulator import scenarios
@@ -30,6 +32,10 @@ def test_textbook_fair_queueing_fails_what_the_spread_is_for(scenario):
 @pytest.mark.parametrize("seed", [11, 13, 15])
 def test_runs_that_were_long_by_chance_do_not_shut_out_a_tenant_that_was_alone(seed):
     assert broken(scenarios.newcomer(seed, 6)) == []
+
+
+def test_a_burst_on_twelve_slots_keeps_the_bound_on_average():
+    assert mean(scenarios.burst(seed, 12)[0].value for seed in range(3)) <= 8
 
 
 def test_charging_cpu_alone_lets_a_sleeper_take_the_pool():
