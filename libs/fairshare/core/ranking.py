@@ -76,6 +76,8 @@ def deficit_round_robin(quantum: int) -> Ranking:
     return KeyedRanking(lambda candidate: candidate.tag - candidate.tag % quantum)
 
 
+SPREAD = 3
+
 _Entry = tuple[int, int, int, int, int, int, Candidate]
 """The sort key (a tag or a need), minus the tier's rank, `enqueue_seq`, tenant, stride, lag, candidate."""
 
@@ -84,7 +86,7 @@ class FairQueueing:
     """Whole slots under or over the share first; then the lowest score; then tier and age.
 
         score  = start + position ** 2 * stride + the group's typical cost * lag
-        stride = 3 * min(estimate, spread cap) / weight
+        stride = SPREAD * min(estimate, spread cap) / weight
         lag    = handicap / weight
 
     The square keeps the high slots from a wave of long jobs, however far behind it falls. A straight
@@ -108,7 +110,7 @@ class FairQueueing:
 
     def add(self, candidate: Candidate) -> None:
         tenant, weight, estimate = candidate.tenant, candidate.weight, candidate.estimate_ms
-        stride = span(3 * (estimate if estimate < self._cap_ms else self._cap_ms), weight)
+        stride = span(SPREAD * (estimate if estimate < self._cap_ms else self._cap_ms), weight)
         lag = (candidate.handicap << TAG_BITS - BITS) // weight
         tier, seq = -candidate.terms.tier_rank, candidate.job.enqueue_seq
         by_tag = candidate.tag, tier, seq, tenant, stride, lag, candidate

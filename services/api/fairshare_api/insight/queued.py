@@ -9,6 +9,7 @@ from fairshare.core.charging import estimate_ms
 from fairshare.core.fixed import ONE, span
 from fairshare.core.lifecycle import Outcome
 from fairshare.core.model import Group
+from fairshare.core.ranking import SPREAD
 from fairshare.core.usage import handicap
 from fairshare.pool import Contender, Pool
 from fairshare.store.standing import COUNTED_AHEAD, OwnLane, PoolSlot, Subject
@@ -179,7 +180,7 @@ class Place:
         # What the ranking adds to a start tag, for a slot at the middle position.
         setback_ms = group.typical_ms * handicap(pool.rules, terms, tenant.account, pool.now_ms) / ONE
         if pool.rules.spread:
-            setback_ms += min(cost_ms, pool.rules.spread_cap_ms) / 2
+            setback_ms += min(cost_ms, pool.rules.spread_cap_ms) * SPREAD / 4
         caps = [terms.max_running, terms.max_inflight_ms and max(int(terms.max_inflight_ms / cost_ms), 1)]
         return Flow(
             start=max(lead, 0) / span(1, ONE) + setback_ms * ONE / tenant.weight,
