@@ -26,7 +26,7 @@ test-deploy: setup
 		|| { echo "This needs root, Docker and Debian's debootstrap package."; exit 1; }
 	CI=true $(BIN)/pytest -m deploy --timeout=1200 tests/deploy
 
-# About an hour and a half. SOAK_FLAGS='-k test_seed' SEEDS=7 runs one part, here one seed of faults.
+# Over an hour. SOAK_FLAGS='-k test_seed' SEEDS=7 runs one part, here one seed of faults.
 soak: setup
 	$(BIN)/pytest -m soak --capture=no --verbose $(SOAK_FLAGS)
 
