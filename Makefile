@@ -1,8 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PROTO_OUT ?= libs
-# Many tests run several processes each, so more workers than this only crowd the machine.
-PYTEST_FLAGS ?= --numprocesses=auto --maxprocesses=4 --dist=loadfile
+# Tests spend much of their time waiting for processes, so four workers pay even on two cores.
+PYTEST_FLAGS ?= --numprocesses=4 --dist=loadfile
 
 .PHONY: setup demo test soak test-deploy lint bench bench-scale proto requirements
 

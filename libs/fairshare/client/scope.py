@@ -202,7 +202,7 @@ def _bulk_query(filters: JobFilter) -> dict[str, Any]:
     for name, value in filters.items():
         if not value:
             raise InvalidError(f"the filter {name} is {value!r}; to choose jobs whatever it is, leave it out")
-    return _query(filters) or {"all": "true"}
+    return _query(filters) if filters else {"all": "true"}
 
 
 def _usage_query(wanted: UsageFilter) -> dict[str, Any]:
