@@ -12,6 +12,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.table import Table
 
+from benchmarks.queues.measures import MEASURES
 from fairshare.dev.postgres import Postgres
 
 PEERS = ("dbos", "procrastinate", "pgqueuer")
@@ -84,7 +85,7 @@ def main():
     flags.add_argument("--out", type=Path)
     flags.add_argument("--runs", type=int, default=3)
     flags.add_argument("--only", nargs="+", choices=["fairshare", *PEERS], default=["fairshare", *PEERS])
-    flags.add_argument("--measures", nargs="+", choices=["drain", "submits", "latencies"], default=[])
+    flags.add_argument("--measures", nargs="+", choices=MEASURES, default=["drain", "submits", "latencies"])
     options = flags.parse_args()
     with tempfile.TemporaryDirectory(prefix="fairshare-peers-") as folder:
         peers_python = install_peers(folder) if set(PEERS) & set(options.only) else None

@@ -103,13 +103,29 @@ async def latencies(queue):
     }
 
 
-MEASURES = {measure.__name__: measure for measure in (drain, submits, latencies)}
+async def staggered(queue):
+    """The same flood on slots that come free at different times, as they do when jobs differ in length.
+
+    Equal jobs that start together also end together, and then any queue that keeps its slots busy makes
+    a newcomer wait half a job.
+    """
+    slots = 8
+    queue.start_workers(slots, for_latency=True)
+    await waits_ms(queue, [1], 0, 0)
+    for slot in range(slots):
+        await queue.submit(TENANTS[0], FLOOD_TAG, 400 + slot * 50 // slots)
+    await queue.submit_batch(TENANTS[0], 480, FLOOD_TAG, 50)
+    await run_of(queue, FLOOD_TAG)
+    return {"staggered_flood_p50_ms": statistics.median(await waits_ms(queue, range(200, 220), 50, 0.11))}
+
+
+MEASURES = {measure.__name__: measure for measure in (drain, submits, latencies, staggered)}
 
 
 async def main(name, server_url, *chosen):
     contender = importlib.import_module(f"benchmarks.queues.with_{name}").Queue
     figures = {}
-    for measure in chosen or MEASURES:
+    for measure in chosen:
         async with contender.fresh(server_url) as queue:
             figures |= await MEASURES[measure](queue)
     print(json.dumps(figures))

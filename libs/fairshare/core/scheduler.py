@@ -74,6 +74,10 @@ class Scheduler:
         """All of a tenant's jobs, lane by lane."""
         return chain.from_iterable(self._backlogs[tenant].lanes.values())
 
+    def remove(self, job: QueuedJob) -> None:
+        self._backlogs[job.tenant].remove(job)
+        self._rerank(job.tenant)
+
     def discard(self, tenant: int, job_type: str, size: str, unwanted: Callable[[QueuedJob], bool]) -> None:
         if backlog := self._backlogs.get(tenant):
             backlog.discard((job_type, size), unwanted)

@@ -29,7 +29,8 @@ class Change(msgspec.Struct, omit_defaults=True):
     taken: list[LaneChange] = []
     """Where jobs left it."""
     tenants: list[int] = []
-    """Whose plan or account changed."""
+    """Whose plan changed."""
+    accounts: list[int] = []
     slots: list[int] = []
     """Whose lease changed."""
     fleet: bool = False

@@ -12,7 +12,7 @@ Result = TypeVar("Result")
 
 
 class Batcher(Generic[Item, Result]):
-    """Runs `work` on one group of items at a time.
+    """Runs `work` on up to `groups` groups of items at a time.
 
     No timer gathers a group: a lone call starts at once, and the calls that arrive meanwhile form
     the next group. So an item's work always starts after its call did.
@@ -23,23 +23,29 @@ class Batcher(Generic[Item, Result]):
         work: Callable[[list[Item]], Awaitable[Sequence[Result]]],
         weigh: Callable[[Item], int] = lambda _: 1,
         max_weight: int = 1_000,
+        groups: int = 1,
     ) -> None:
         self._work = work
         self._weigh = weigh
         self._max_weight = max_weight
         self._waiting: deque[tuple[Item, asyncio.Future[Result]]] = deque()
-        self._worker: asyncio.Task[None] | None = None
+        self._groups = groups
+        self._workers: set[asyncio.Task[None] | None] = set()
 
     def __call__(self, item: Item) -> asyncio.Future[Result]:
         future: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
         self._waiting.append((item, future))
-        if self._worker is None or self._worker.done():
-            self._worker = asyncio.create_task(self._drain())
+        if len(self._workers) < self._groups:
+            self._workers.add(asyncio.create_task(self._drain()))
         return future
 
     async def _drain(self) -> None:
-        while self._waiting:
-            await self._run(self._next_group())
+        try:
+            while self._waiting:
+                await self._run(self._next_group())
+        finally:
+            # Not in a done callback, which would run after a call had counted on this worker.
+            self._workers.discard(asyncio.current_task())
 
     def _next_group(self) -> list[tuple[Item, asyncio.Future[Result]]]:
         group, weight = [], 0

@@ -25,7 +25,8 @@ class Submitter:
         self._checker = Checker(directory.catalog)
         # Apart, so that a single job never waits for other tenants' batches.
         self._small = Batcher(self._commit, _weigh, _GROUP_JOBS)
-        self._large = Batcher(self._commit, _weigh, _GROUP_JOBS)
+        # Large groups are bound by Postgres's CPU, not by the commit, so a second core is worth having.
+        self._large = Batcher(self._commit, _weigh, _GROUP_JOBS // 2, groups=2)
 
     async def checker(self, jobs: Sequence[NewJob]) -> Checker:
         """One whose catalog has these jobs' types, if they exist."""

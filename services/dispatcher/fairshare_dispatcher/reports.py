@@ -29,15 +29,8 @@ class Reports:
         return len(self._rejected)
 
     async def apply(self, frames: Sequence[tuple[Session, pb.AgentFrame]]) -> None:
-        await self._round.leases(
-            [
-                session.slot_ids[report.slot]
-                for session, frame in frames
-                for reports in (frame.declined, frame.started, frame.heartbeats, frame.finished)
-                for report in reports
-                if report.slot < len(session.slot_ids)
-            ]
-        )
+        await self._round.leases_to_start(_slots_in(frames, "started"))
+        await self._round.leases(_slots_in(frames, "declined", "heartbeats", "finished"))
         for session, frame in frames:
             for decline in frame.declined:
                 self._declined(session, (decline.slot, decline.job, decline.attempt))
@@ -124,3 +117,13 @@ class Reports:
         if session.attempts.get(attempt[0]) == attempt[1:]:
             del session.attempts[attempt[0]]
         self._rejected.append((session, attempt))
+
+
+def _slots_in(frames: Sequence[tuple[Session, pb.AgentFrame]], *kinds: str) -> list[int]:
+    return [
+        session.slot_ids[report.slot]
+        for session, frame in frames
+        for kind in kinds
+        for report in getattr(frame, kind)
+        if report.slot < len(session.slot_ids)
+    ]

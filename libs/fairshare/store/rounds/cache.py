@@ -42,6 +42,7 @@ class Cache:
         self.agent_of_slot: dict[int, str] = {}
         self.lanes: Lanes | None = None
         self._outdated_tenants: set[int] = set()
+        """In the scheduler, with an old account or, if missing from `tenants`, an old plan."""
         self._cursor: Cursor | None = None
         self._read_at_ms = self._trimmed_at_ms = now_ms
 
@@ -72,6 +73,7 @@ class Cache:
         for tenant in change.tenants:
             if self.tenants.pop(tenant, None):
                 self._outdated_tenants.add(tenant)
+        self._outdated_tenants.update(filter(self.tenants.__contains__, change.accounts))
         for slot_id in change.slots:
             self.leases.pop(slot_id, None)
         if change.fleet:
@@ -92,11 +94,18 @@ class Cache:
         }
 
     async def load_tenants(self, connection: Connection, ids: Iterable[int]) -> None:
-        if missing := {tenant for tenant in ids if tenant not in self.tenants}:
+        wanted = set(ids)
+        if missing := {tenant for tenant in wanted if tenant not in self.tenants}:
             for tenant, name, plan, account in await reads.tenants(connection, missing):
-                self.scheduler.set_tenant(tenant, terms(self.catalog.policy, plan), account)
-                self.tenants[tenant] = Tenant(name, plan.tier)
+                known = self.tenants[tenant] = Tenant(name, plan.tier, terms(self.catalog.policy, plan))
+                self.scheduler.set_tenant(tenant, known.terms, account)
             self._outdated_tenants -= missing
+        if not wanted.isdisjoint(self._outdated_tenants):
+            # All of them, since the picks that follow in this round would read the rest.
+            outdated = {tenant for tenant in self._outdated_tenants if tenant in self.tenants}
+            for tenant, account in await reads.accounts(connection, outdated):
+                self.scheduler.set_tenant(tenant, self.tenants[tenant].terms, account)
+            self._outdated_tenants -= outdated
 
     async def load_leases(self, connection: Connection, slot_ids: Iterable[int]) -> None:
         if missing := {slot_id for slot_id in slot_ids if slot_id not in self.leases}:

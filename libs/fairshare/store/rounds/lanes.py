@@ -39,13 +39,15 @@ class Lanes:
         self.shrank(key)
 
     def lost(self, changes: Collection[LaneChange]) -> None:
-        gone: dict[LaneKey, set[int]] = {}
         for change in changes:
-            gone.setdefault(change[:3], set()).add(change[4])
-        for key, seqs in gone.items():
-            if self._scheduler.lane(*key):
-                self._scheduler.discard(*key, lambda job, seqs=seqs: job.enqueue_seq in seqs)  # type: ignore[misc]
-                self.shrank(key)
+            key, place = change[:3], change[3:]
+            # It is nearly always the first.
+            for job in self._scheduler.lane(*key):
+                if (found := _place(job)) >= place:
+                    if found == place:
+                        self._scheduler.remove(job)
+                        self.shrank(key)
+                    break
 
     def shrank(self, key: LaneKey) -> None:
         if key not in self._unread:

@@ -88,6 +88,11 @@ async def tenants(
     return found
 
 
+async def accounts(connection: Connection, ids: Collection[int]) -> list[tuple[int, Account]]:
+    rows = await connection.fetch("SELECT tenant_id, state FROM accounts WHERE tenant_id = ANY($1)", ids)
+    return [(tenant, _decode_account(state)) for tenant, state in rows]
+
+
 async def leases(connection: Connection, slot_ids: Collection[int]) -> list[Lease]:
     rows = await connection.fetch(
         f"""

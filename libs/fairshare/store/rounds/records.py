@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from fairshare.core.lifecycle import State, Stop
-from fairshare.core.model import Booking, QueuedJob
+from fairshare.core.model import Booking, QueuedJob, Terms
 from fairshare.store.changes import LaneChange
 
 
@@ -63,3 +63,4 @@ class Ending:
 class Tenant:
     name: str
     tier: str
+    terms: Terms

@@ -74,6 +74,13 @@ class Round:
         await self.cache.load_tenants(self.connection, [lease.job.tenant for lease in leases])
         return leases
 
+    async def leases_to_start(self, slot_ids: Collection[int]) -> None:
+        """Cheaper than `leases` and enough for `start`, which needs an account only to end a lease."""
+        await self.cache.load_leases(self.connection, slot_ids)
+        leases = filter(None, map(self.cache.leases.get, slot_ids))
+        if expired := [lease.slot_id for lease in leases if lease.expires_at_ms <= self.now_ms]:
+            await self.leases(expired)
+
     async def flush(self) -> dict[str, bytes]:
         """Store what has been decided so far; see `Writes.store`."""
         cache, writes, self.writes = self.cache, self.writes, Writes()

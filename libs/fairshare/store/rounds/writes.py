@@ -213,7 +213,7 @@ class Writes:
         change = Change(
             lanes=[job.place for job in self.queued],
             taken=self.taken,
-            tenants=[account[0] for account in accounts],
+            accounts=[account[0] for account in accounts],
             slots=list(self.slots),
             fleet=self.fleet_changed,
         )
