@@ -335,13 +335,12 @@ async def test_completion_races_the_reaper_at_the_moment_of_expiry(stage):
             assert await agent.start(work)
             await stage.lapse(work)
 
-        async def complete(works=works, race=race):
-            # Each pass lets a different number of reports in ahead of the reaper.
-            await agent.finish(works[0]) if race % 2 else None
-            for work in works[race % 2 :]:
-                await agent.finish(work)
-
-        await asyncio.gather(complete(), stage.reap())
+        # The reaper takes about as long to reach the lock as a few reports, so vary its head start.
+        reaping = asyncio.create_task(stage.reap()) if race % 2 else None
+        for work in works:
+            await agent.finish(work)
+            reaping = reaping or asyncio.create_task(stage.reap())
+        await reaping
 
     await eventually(lambda: stage.column("SELECT 1 FROM jobs HAVING count(finished_at) = 500"))
     assert set(await stage.column("SELECT outcome FROM attempts")) == {"completed", "lost"}
