@@ -12,7 +12,9 @@ from pathlib import Path
 import psutil
 import uvloop
 
+from benchmarks.queues.calls import call_times
 from benchmarks.queues.compare import benchmark_postgres
+from benchmarks.queues.containers import job_times_ms
 from benchmarks.queues.contender import TENANTS
 from benchmarks.queues.measures import drain, run_of, until
 from benchmarks.queues.with_fairshare import Queue
@@ -30,14 +32,10 @@ async def fill(queue, tenants, each, **job):
     await asyncio.gather(*(client() for _ in range(8)))
 
 
-async def completed(queue):
-    return int(await queue.sql.fetchval("SELECT coalesce(sum(attempts), 0) FROM usage_totals"))
-
-
 async def rate(queue, seconds):
-    before, began = await completed(queue), time.monotonic()
+    before, began = await queue.completed(), time.monotonic()
     await asyncio.sleep(seconds)
-    return (await completed(queue) - before) / (time.monotonic() - began)
+    return (await queue.completed() - before) / (time.monotonic() - began)
 
 
 async def drain_rate(queue, seconds=10, agents=({},)):
@@ -81,49 +79,15 @@ async def backlog(url):
     )
 
 
-async def call_times(queue, tenants):
-    """The 99th percentile of each call in ms, for a tenant with both ended and waiting jobs."""
-    tenant = tenants[0]
-
-    async def ids(state):
-        page = json.loads(await queue.call("GET", f"/v1/jobs?state={state}&limit=100", tenant))
-        return itertools.cycle(job["id"] for job in page["items"])
-
-    async def new_job():
-        return json.loads(await queue.submit(tenant))["id"]
-
-    ended, waiting = await ids("completed"), await ids("queued")
-    fresh = iter([await new_job() for _ in range(320)])
-    calls = {
-        "status": lambda: queue.call("GET", f"/v1/jobs/{next(ended)}", tenant),
-        "list": lambda: queue.call("GET", "/v1/jobs?limit=20", tenant),
-        "list by state": lambda: queue.call("GET", "/v1/jobs?state=completed&limit=5", tenant),
-        "list across tenants": lambda: queue.call("GET", "/v1/admin/jobs?state=queued&limit=20"),
-        "explain": lambda: queue.call("GET", f"/v1/jobs/{next(waiting)}/explain", tenant),
-        "cancel": lambda: queue.call("POST", f"/v1/jobs/{next(fresh)}/cancel", tenant),
-        "usage": lambda: queue.call("GET", "/v1/usage", tenant),
-        "console overview": lambda: queue.call("GET", "/v1/admin/overview"),
-    }
-    found = {}
-    for name, call in calls.items():
-        samples = []
-        for _ in range(320):
-            began = time.perf_counter()
-            await call()
-            samples.append((time.perf_counter() - began) * 1000)
-        found[name] = statistics.quantiles(samples[20:], n=100)[98]
-    return found
-
-
 async def age(queue, tenants, each):
     """Give each tenant that many jobs that really ran, and as many that wait."""
     await fill(queue, tenants, each)
     agent = queue.start_workers(64)
 
     async def all_ran():
-        return await completed(queue) == each * len(tenants)
+        return await queue.completed() == each * len(tenants)
 
-    await until(all_ran, poll_seconds=0.5)
+    await until(all_ran, poll_seconds=1)
     agent.stop()
     await fill(queue, tenants, each)
     await queue.sql.execute("ANALYZE")
@@ -132,21 +96,19 @@ async def age(queue, tenants, each):
 async def large(url):
     async with Queue.fresh(url) as queue:
         await age(queue, TENANTS[:10], 50)
-        small_calls = await call_times(queue, TENANTS)
+        small_calls = await call_times(queue, TENANTS[0])
     async with Queue.fresh(url) as queue:
         busy = [f"busy-{number}" for number in range(10_000)]
         for first in range(0, 100_000, 10_000):
             queue.add_tenants(f"idle-{number}" for number in range(first, first + 10_000))
         queue.add_tenants(busy)
         await age(queue, busy, MILLION // len(busy))
-        large_calls = await call_times(queue, busy)
+        large_calls = await call_times(queue, busy[0])
         large_drain = await drain_rate(queue)
     what = "jobs/s with a million queued, a million ended and 110,000 tenants, against the small case"
     found = compared(what, large_drain, await small_drain(url), "at least 0.7")
     for name, p99 in large_calls.items():
-        found |= compared(
-            f"{name}, p99 ms in that system, against 1,000 jobs", p99, small_calls[name], "at most 3"
-        )
+        found |= compared(f"{name} in that system, against 1,000 jobs", p99, small_calls[name], "at most 3")
     return found
 
 
@@ -154,7 +116,7 @@ async def sustained(url):
     async def keep_backlog(queue):
         sent = 0
         for tenant in itertools.cycle(TENANTS):
-            while sent - await completed(queue) > 200_000:
+            while sent - await queue.completed() > 200_000:
                 await asyncio.sleep(0.1)
             await queue.submit_batch(tenant, 1_000)
             sent += 1_000
@@ -215,7 +177,15 @@ async def heartbeats(url, agents=20, slots=500, seconds=60):
     }
 
 
-MEASURES = {measure.__name__: measure for measure in (backlog, large, sustained, dispatchers, heartbeats)}
+async def container(url):
+    async with Queue.fresh(url) as queue:
+        what = "ms for a no-op container job, against the bare Docker calls"
+        return compared(what, *await job_times_ms(queue), "at most 1.25")
+
+
+MEASURES = {
+    measure.__name__: measure for measure in (backlog, large, sustained, dispatchers, heartbeats, container)
+}
 
 
 def main():

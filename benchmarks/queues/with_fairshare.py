@@ -65,6 +65,9 @@ class Queue(Contender):
         jobs = ",".join([_job(tag, milliseconds)] * count)
         return await self.call("POST", "/v1/batches", tenant, f'{{"jobs":[{jobs}]}}')
 
+    async def completed(self):
+        return int(await self.sql.fetchval("SELECT coalesce(sum(attempts), 0) FROM usage_totals"))
+
     def start_workers(self, slots, *, for_latency=False, env=None):
         return self.system.add_agent(
             f"sm={slots}",
