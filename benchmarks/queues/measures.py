@@ -104,11 +104,7 @@ async def latencies(queue):
 
 
 async def staggered(queue):
-    """The same flood on slots that come free at different times, as they do when jobs differ in length.
-
-    Equal jobs that start together also end together, and then any queue that keeps its slots busy makes
-    a newcomer wait half a job.
-    """
+    """The same flood on slots whose first jobs end at different times, so that they begin out of step."""
     slots = 8
     queue.start_workers(slots, for_latency=True)
     await waits_ms(queue, [1], 0, 0)
