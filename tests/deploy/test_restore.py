@@ -11,8 +11,8 @@ from fairshare.store.database import Database
 from fairshare.store.invariants import violations
 from tests.deploy.commands import run
 from tests.deploy.tenant import ONLY_A_RERUN_ENDS, Tenant
-from tests.events.receiver import Receiver, always
 from tests.support.databases import new_database
+from tests.support.receiver import Receiver, always
 from tests.support.systems import bare_system, start_services
 from tests.support.waiting import eventually
 

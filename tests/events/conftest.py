@@ -4,7 +4,7 @@ from fairshare.config.tenant import TenantSettings
 from fairshare.store.policy import save_plans
 from tests.api.harness import running_replica
 from tests.events.outbox import Outbox
-from tests.events.receiver import Receiver
+from tests.support.receiver import Receiver
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from fairshare.store.deliveries import Target
 from fairshare.store.outbox import Event
 from fairshare_api.events.addresses import REFUSAL, AddressGuard
 from fairshare_api.events.caller import Caller
-from tests.events.receiver import Receiver
+from tests.support.receiver import Receiver
 
 EVENT = Event(1, "job.queued", datetime.now(UTC), "job", 0, "acme", *[None] * 9)
 

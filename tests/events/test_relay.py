@@ -9,7 +9,7 @@ from fairshare_api.events import relay as relay_module
 from fairshare_api.events.relay import DOWN_AFTER_FAILURES, MAX_CALLS_PER_WEBHOOK, MAX_RETRY_SECONDS
 from tests.api.harness import running_replica
 from tests.events.outbox import LIFE
-from tests.events.receiver import Receiver, always, failing_a_third
+from tests.support.receiver import Receiver, always, failing_a_third
 from tests.support.waiting import eventually
 
 ADMIN = "/v1/admin/webhooks"

@@ -9,7 +9,7 @@ import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from fairshare.store.database import Database
-from tests.events.receiver import failing_a_third
+from tests.support.receiver import failing_a_third
 from tests.support.waiting import eventually
 
 TENANTS = 4

@@ -9,10 +9,10 @@ import psutil
 import pytest
 
 from fairshare.client import AsyncAdmin
-from tests.events.receiver import Receiver
 from tests.faults.harness.checker import Checker
 from tests.faults.harness.cluster import Shape, running_cluster
 from tests.faults.harness.load import Load
+from tests.support.receiver import Receiver
 
 MINUTES = float(os.environ.get("LEVEL_MINUTES", "30"))
 
