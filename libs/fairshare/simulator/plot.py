@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, NullLocator, PercentFormatter
+from matplotlib.transforms import Bbox
 
 from fairshare.errors import InvalidError
 from fairshare.simulator.engine import Run
@@ -76,7 +77,18 @@ def draw(path: Path, setup: Setup, runs: dict[str, Run], reports: dict[str, Repo
         below.legend(
             *jobs.get_legend_handles_labels(), loc="outside right upper", title="Policy", alignment="left"
         )
+        _fix_layout(figure)
         figure.savefig(path, dpi=130, metadata=_FORMATS[path.suffix.lower()])
+
+
+def _fix_layout(figure: Figure) -> None:
+    """The layout solver's last digits vary from run to run, and an SVG's ids are hashes of them."""
+    figure.draw_without_rendering()
+    figure.set_layout_engine("none")
+    for part in figure.subfigs:
+        part.bbox_relative.set_points(part.bbox_relative.get_points().round(6))
+    for axes in figure.axes:
+        axes.set_position(Bbox(axes.get_position().get_points().round(6)))
 
 
 def _short(name: str) -> str:
