@@ -23,6 +23,12 @@ async def test_put_replaces_a_plan_and_patch_changes_only_what_it_names(api):
     assert [tenant["name"] for tenant in first["items"] + rest["items"]] == ["acme", "b", "c"]
 
 
+async def test_what_get_shows_can_be_edited_and_put_back(api, acme):
+    for path in ("/v1/admin/tenants/acme", "/v1/admin/job-types/echo"):
+        edited = await read(api.admin, path) | {"paused": True}
+        assert (await api.admin.put(path, json=edited)).json() == edited == await read(api.admin, path)
+
+
 async def test_bad_settings_are_refused_with_their_cause(api, acme, tmp_path):
     (tmp_path / "schema.json").write_text("{}")
     for call, body, cause in [

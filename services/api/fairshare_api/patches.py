@@ -1,13 +1,24 @@
-"""PATCH bodies, derived from the settings that they change."""
+"""PUT and PATCH bodies, derived from the settings that they change."""
 
 from typing import Annotated, Any, TypeVar
 
-from pydantic import Field, ValidationError, create_model
+from fastapi import Body
+from pydantic import BeforeValidator, Field, ValidationError, create_model
 
 from fairshare.config.fields import Model, describe
 from fairshare.errors import InvalidError
 
 Settings = TypeVar("Settings", bound=Model)
+
+
+def put_of(model: type[Model], shown: type[Model]) -> object:
+    """`model`, ignoring the fields that `shown` adds, so that a reply can be edited and sent back."""
+    read_only = shown.model_fields.keys() - model.model_fields.keys()
+
+    def writable(body: object) -> object:
+        return {key: body[key] for key in body if key not in read_only} if isinstance(body, dict) else body
+
+    return Annotated[model, BeforeValidator(writable), Body()]
 
 
 def patch_of(model: type[Model]) -> type[Model]:

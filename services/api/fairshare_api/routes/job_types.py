@@ -14,16 +14,18 @@ from fairshare.store.database import Connection
 from fairshare.store.policy import Catalog, load_catalog, save_job_types
 from fairshare_api.auth import ADMIN, CurrentTenant, Db
 from fairshare_api.job_requests import allowed_sizes, usable_types
-from fairshare_api.patches import patch_of, patched
+from fairshare_api.patches import patch_of, patched, put_of
 from fairshare_api.state import Api
 
 router = APIRouter(prefix="/v1", tags=["job types"])
 
-JobTypePatch: Any = patch_of(JobType)
-
 
 class NamedJobType(JobType):
     name: str
+
+
+JobTypePut: Any = put_of(JobType, NamedJobType)
+JobTypePatch: Any = patch_of(JobType)
 
 
 @dataclass
@@ -74,7 +76,7 @@ async def get_job_type(name: Name, api: Api) -> NamedJobType:
 
 
 @router.put("/admin/job-types/{name}", dependencies=[ADMIN])
-async def put_job_type(name: Name, job_type: JobType, api: Api, db: Db) -> NamedJobType:
+async def put_job_type(name: Name, job_type: JobTypePut, api: Api, db: Db) -> NamedJobType:
     """Create or replace a type. Queued jobs run as it is defined when they are dispatched."""
     async with api.changing(db) as connection:
         return await _save(connection, await load_catalog(connection), name, job_type)

@@ -16,12 +16,10 @@ from fairshare.store.policy import load_catalog, save_plans
 from fairshare.store.tenants import Tenant
 from fairshare_api.auth import ADMIN_OR_APP, Db
 from fairshare_api.parameters import PageSize
-from fairshare_api.patches import patch_of, patched
+from fairshare_api.patches import patch_of, patched, put_of
 from fairshare_api.state import Api
 
 router = APIRouter(prefix="/v1/admin/tenants", tags=["tenants"], dependencies=[ADMIN_OR_APP])
-
-TenantPatch: Any = patch_of(TenantSettings)
 
 _ERASED_AT_ONCE = 1_000
 
@@ -33,6 +31,10 @@ class TenantInfo(TenantSettings):
     created_at: datetime
     queued: int
     running: int
+
+
+TenantPut: Any = put_of(TenantSettings, TenantInfo)
+TenantPatch: Any = patch_of(TenantSettings)
 
 
 @dataclass
@@ -59,7 +61,7 @@ async def get_tenant(name: Name, db: Db) -> TenantInfo:
 
 
 @router.put("/{name}")
-async def put_tenant(name: Name, plan: TenantSettings, api: Api, db: Db) -> TenantInfo:
+async def put_tenant(name: Name, plan: TenantPut, api: Api, db: Db) -> TenantInfo:
     """Create a tenant, or replace its plan."""
     async with api.changing(db) as connection:
         return await _save(connection, name, plan)
