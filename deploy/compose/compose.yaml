@@ -47,6 +47,8 @@ services:
     read_only: false
     restart: unless-stopped
     environment:
+      # From version 18 the image's default is another folder, outside the volume below.
+      PGDATA: /var/lib/postgresql/data
       POSTGRES_USER: fairshare
       POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?run ./init first}
     volumes:
