@@ -105,11 +105,7 @@ def test_an_estimate_and_a_report_are_clamped_to_what_the_slot_can_do():
     bench.submit(1, estimate=10**6, size="lg", timeout=10)
     (pick,) = bench.dispatch()
     assert pick.booking.estimate_ms == 40_000
-    assert [bench.scheduler.clamp_cpu(pick.booking, cpu, 1_000) for cpu in (-1, 3_000, 10**12)] == [
-        0,
-        3_000,
-        4_000,
-    ]
+    assert [bench.scheduler.clamp_cpu("lg", cpu, 1_000) for cpu in (-1, 3_000, 10**12)] == [0, 3_000, 4_000]
 
 
 def test_a_refund_behind_the_clock_comes_off_the_next_booking():

@@ -163,9 +163,9 @@ class Scheduler:
 
     # Charging
 
-    def clamp_cpu(self, booking: Booking, cpu_ms: int, wall_ms: int) -> int:
-        """A report of CPU time, cut down to what the slot could have done."""
-        size = self.rules.sizes.get(booking.group)
+    def clamp_cpu(self, group: str, cpu_ms: int, wall_ms: int) -> int:
+        """A report of CPU time, cut down to what a slot of this group could have done."""
+        size = self.rules.sizes.get(group)
         return max(0, min(cpu_ms, wall_ms * size.millicpus // 1_000) if size else cpu_ms)
 
     def heartbeat(self, tenant: int, booking: Booking, cpu_ms: int, wall_ms: int, now_ms: int) -> Stop | None:

@@ -204,7 +204,7 @@ class _Engine:
     def _cpu_ms(self, attempt: _Attempt, wall_ms: int) -> int:
         job = attempt.job
         cpu_ms = job.cpu_ms * wall_ms // job.run_ms if job.run_ms else 0
-        return self._scheduler.clamp_cpu(attempt.pick.booking, cpu_ms, wall_ms)
+        return self._scheduler.clamp_cpu(attempt.pick.booking.group, cpu_ms, wall_ms)
 
     def _heartbeats(self) -> None:
         """Deliver the latest heartbeat of each attempt that is past its estimate.

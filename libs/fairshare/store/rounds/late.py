@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 
 from fairshare.core.lifecycle import Outcome
-from fairshare.core.model import Booking
 from fairshare.store.database import to_ms
 from fairshare.store.rounds.round import Round
 
@@ -29,8 +28,7 @@ async def bill_late(round_: Round, claims: Mapping[tuple[str, int, str], int]) -
     await round_.cache.load_tenants(round_.connection, {row["tenant_id"] for row in rows})
     for row in rows:
         tenant, wall_ms = row["tenant_id"], max(0, row["finished_at_ms"] - row["started_at_ms"])
-        booking = Booking(row["type"], row["slot_size"], weight=0, estimate_ms=0, booked_ms=0)
-        cpu_ms = round_.scheduler.clamp_cpu(booking, claims[row[0], row[1], row[2]], wall_ms)
+        cpu_ms = round_.scheduler.clamp_cpu(row["slot_size"], claims[row[0], row[1], row[2]], wall_ms)
         if cpu_ms <= row["cpu_ms"]:
             continue
         uncharged_ms = 0 if row["outcome"] == Outcome.PREEMPTED else max(0, cpu_ms - row["charged_ms"])

@@ -218,7 +218,8 @@ class Round:
     def _measure(self, lease: Lease, started_at_ms: int, reported_cpu_ms: int) -> int:
         """Take a report's CPU time as far as it is possible, and return the attempt's wall time."""
         wall_ms = max(0, self.now_ms - started_at_ms)
-        lease.cpu_ms = max(lease.cpu_ms, self.scheduler.clamp_cpu(lease.booking, reported_cpu_ms, wall_ms))
+        possible_ms = self.scheduler.clamp_cpu(lease.booking.group, reported_cpu_ms, wall_ms)
+        lease.cpu_ms = max(lease.cpu_ms, possible_ms)
         return wall_ms
 
     def _close_attempt(self, lease: Lease, outcome: Outcome, ending: Ending) -> None:
