@@ -12,6 +12,7 @@ from fairshare.config.fields import STORED
 from fairshare.config.job_type import JobType
 from fairshare.config.policy import PolicySettings
 from fairshare.config.tenant import TenantSettings
+from fairshare.errors import SetupError
 from fairshare.store.changes import Change, announce
 from fairshare.store.database import Connection
 from fairshare.store.notifications import Channel, notify
@@ -43,7 +44,10 @@ async def load_catalog(connection: Connection) -> Catalog:
     rows = await connection.fetch(
         "SELECT NULL, settings, prepare_secret FROM policy UNION ALL SELECT name, spec, NULL FROM job_types"
     )
-    _, settings, prepare_secret = next(row for row in rows if row[0] is None)
+    policy = next((row for row in rows if row[0] is None), None)
+    if policy is None:
+        raise SetupError("the database's policy table has lost its row; restore it from a backup")
+    _, settings, prepare_secret = policy
     job_types = {
         name: JobType.model_validate_json(spec, context=STORED) for name, spec, _ in rows if name is not None
     }
