@@ -25,9 +25,11 @@ class Columns:
     def __len__(self) -> int:
         return len(self._names)
 
-    def table(self, alias: str, first_parameter: int) -> str:
+    def table(self, alias: str, first_parameter: int, *, hide_length: bool = False) -> str:
+        """A subquery hides an array's length, so that Postgres keeps one plan and does not plan each call."""
+        wrap = "(SELECT {})" if hide_length else "{}"
         arrays = (
-            f"${number}{'::text' if as_literal else ''}::{'text' if kind == 'word' else kind}[]"
+            wrap.format(f"${number}{'::text' if as_literal else ''}::{'text' if kind == 'word' else kind}[]")
             for number, (kind, as_literal) in enumerate(
                 zip(self._kinds, self._as_literal, strict=True), first_parameter
             )

@@ -13,6 +13,7 @@ from datetime import datetime
 from enum import Enum, auto
 from typing import NamedTuple
 
+from fairshare.store.columns import Columns
 from fairshare.store.database import Connection, from_ms
 from fairshare.store.notifications import Channel
 
@@ -70,11 +71,14 @@ class Refusal(Enum):
 Verdict = Accepted | Repeated | Refusal
 
 
-def _unnest(first_parameter: int, kinds: str) -> str:
-    # Behind a subquery an array's length is hidden, so Postgres keeps one plan instead of planning each call.
-    arrays = (f"(SELECT ${n}::{kind}[])" for n, kind in enumerate(kinds.split(), first_parameter))
-    return f"unnest({', '.join(arrays)})"
-
+_REQUESTS = Columns(
+    "serial bigint, tenant_id bigint, max_queued int, total int, is_batch bool, key text, fingerprint bytea"
+)
+_JOBS = Columns(
+    "serial bigint, number int, tenant_id bigint, traceparent text, type word, size word, priority int,"
+    " run_at_ms bigint, declared_ms bigint, timeout_ms bigint, max_attempts int, labels text, payload bytea,"
+    " retry_of uuid"
+)
 
 _NOW = "date_trunc('milliseconds', now())"
 _HEAD = "(SELECT head FROM clock)"
@@ -86,12 +90,11 @@ _SUBMIT = f"""
     ),
     requests AS (
         SELECT *, ({_HEAD} || to_hex(serial))::uuid AS subject_id
-        FROM {_unnest(1, "bigint bigint int int bool text bytea")}
-            AS r (serial, tenant_id, max_queued, total, is_batch, key, fingerprint)
+        FROM {_REQUESTS.table("r", 1, hide_length=True)}
     ),
     locked AS (
         SELECT tenant_id, submitted - (SELECT dequeued FROM accounts WHERE tenant_id = a.tenant_id) AS queued
-        FROM admissions a WHERE tenant_id = ANY((SELECT $2)::bigint[]) AND NOT closed
+        FROM admissions a WHERE tenant_id = ANY(ARRAY(SELECT tenant_id FROM requests)) AND NOT closed
         ORDER BY tenant_id FOR NO KEY UPDATE
     ),
     -- Smallest first, so that a request too large for the room left takes none of it from the others.
@@ -125,13 +128,8 @@ _SUBMIT = f"""
         SELECT ({_HEAD} || to_hex(serial + number))::uuid,
             CASE WHEN number > 0 THEN ({_HEAD} || to_hex(serial))::uuid END, tenant_id, traceparent,
             {_NOW}, {from_ms("run_at_ms")}, greatest({_NOW}, {from_ms("run_at_ms")}),
-            type, size, priority, declared_ms, timeout_ms, max_attempts, labels::jsonb, payload,
-            retry_of::uuid
-        FROM {_unnest(8, "bigint int bigint text text text int bigint bigint bigint int text bytea text")}
-            AS j (
-                serial, number, tenant_id, traceparent, type, size, priority, run_at_ms, declared_ms,
-                timeout_ms, max_attempts, labels, payload, retry_of
-            )
+            type, size, priority, declared_ms, timeout_ms, max_attempts, labels::jsonb, payload, retry_of
+        FROM {_JOBS.table("j", 1 + len(_REQUESTS), hide_length=True)}
         WHERE serial = ANY(ARRAY(SELECT serial FROM admitted))
         RETURNING id, tenant_id, type, size, -priority AS rank, enqueue_seq, created_at, ready_at, labels
     ),
@@ -176,7 +174,7 @@ async def submit(connection: Connection, submissions: list[Submission]) -> list[
         for number, job in enumerate(s.jobs, int(s.is_batch))
     ]
     [(created_at, head, admitted, open_tenants, with_repeats, *_)] = await connection.fetch(
-        _SUBMIT, *zip(*requests, strict=True), *zip(*jobs, strict=True)
+        _SUBMIT, *_REQUESTS.arguments(requests), *_JOBS.arguments(jobs)
     )
     admitted = set(admitted)
     keys = [(s.tenant_id, s.key) for s in submissions if s.key and s.serial not in admitted]
