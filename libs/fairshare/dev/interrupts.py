@@ -9,7 +9,10 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 @contextmanager
 def uninterrupted_cleanup() -> Iterator[ExitStack]:
-    """The first signal raises KeyboardInterrupt in the block. None interrupts the stack's unwinding."""
+    """For a command's whole work. The first signal raises KeyboardInterrupt in the block.
+
+    None interrupts the stack's unwinding, or the interpreter's exit after it.
+    """
     armed = True
 
     def interrupt(*_: object) -> None:
@@ -22,7 +25,8 @@ def uninterrupted_cleanup() -> Iterator[ExitStack]:
         for signum in _SIGNALS:
             # Whoever ignores SIGHUP, as nohup does, wants us to outlive the terminal.
             if signum != signal.SIGHUP or signal.getsignal(signum) != signal.SIG_IGN:
-                stack.callback(signal.signal, signum, signal.signal(signum, interrupt))
+                signal.signal(signum, interrupt)
+                stack.callback(signal.signal, signum, signal.SIG_IGN)
         try:
             yield stack
         finally:
