@@ -31,12 +31,16 @@ class FrameQueue(Generic[Frame]):
         self._room -= needed
         return self._frames[-1]
 
+    def seal(self) -> None:
+        """The next message begins a new frame."""
+        self._room = 0
+
     async def take(self) -> Frame:
         """Wait for the oldest unsent frame."""
         await self._waiting.wait()
         frame = self._frames.popleft()
         if not self._frames:
-            self._room = 0
+            self.seal()
             self._waiting.clear()
         return frame
 

@@ -60,10 +60,11 @@ class Dispatcher:
         self._roster.remove(session)
         self._wake.set()
 
-    def received(self, session: Session, frame: pb.AgentFrame) -> None:
+    def received(self, session: Session, frame: pb.AgentFrame, *, urgent: bool) -> None:
         self._inbox.append((session, frame))
         if (
-            frame.finished
+            urgent
+            or frame.finished
             or frame.started
             or frame.ready
             or frame.declined
@@ -128,8 +129,12 @@ class Dispatcher:
             admitted = await roster.admit(round_)
             await roster.drop_replaced(round_)
             await release_due(round_)
-            await reports.reconcile(await self._slots_with_news(round_, admitted))
+            await reports.reconcile(self._slots_with_news(round_, admitted))
             assignments = await dispatch(round_, list(roster.credits))
+            # Only now, so that nobody is stopped for a tenant that a free slot could serve.
+            if time.monotonic() >= self._chores_at:
+                self._chores_at = time.monotonic() + _CHORE_SECONDS
+                await reports.reconcile(roster.places_of(await preempt(round_)))
         self._cache = round_.cache
         if stale:
             metrics.STALE_REPORTS.inc(stale)
@@ -144,24 +149,21 @@ class Dispatcher:
         if round_.next_due_ms is not None:
             self._wake_in((round_.next_due_ms - round_.now_ms) / 1000)
 
-    async def _slots_with_news(self, round_: Round, admitted: list[Session]) -> list[tuple[Session, int]]:
-        places = self._roster.places
+    def _slots_with_news(self, round_: Round, admitted: list[Session]) -> list[tuple[Session, int]]:
         changed = [slot_id for change in round_.opening.changes for slot_id in change.slots]
         changed += [slot_id for session in admitted for slot_id in session.slot_ids]
         if round_.cache is not self._cache:
-            changed += places
-        if time.monotonic() >= self._chores_at:
-            self._chores_at = time.monotonic() + _CHORE_SECONDS
-            changed += await preempt(round_)
-        return [places[slot_id] for slot_id in changed if slot_id in places]
+            changed += self._roster.places
+        return self._roster.places_of(changed)
 
     def _welcome(self, cache: Cache, admitted: list[Session]) -> Messages:
-        """An agent must learn new timers before any confirmation that was given under them."""
+        """An agent must learn new timers after the confirmations given under the old, and before the rest."""
         if self._messages is None or self._messages.catalog is not cache.catalog:
             self._messages = Messages(cache.catalog)
         if self._messages.welcome != self.welcome:
             self.welcome, admitted = self._messages.welcome, list(self._roster.sessions)
         for session in admitted:
+            session.out.seal()
             session.out.open().welcome.CopyFrom(self.welcome)
         return self._messages
 

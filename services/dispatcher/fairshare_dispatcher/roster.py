@@ -1,5 +1,7 @@
 """The agents whose streams this dispatcher holds, and their credits."""
 
+from collections.abc import Iterable
+
 import grpc
 import structlog
 
@@ -26,6 +28,10 @@ class Roster:
         """Closed streams whose closing is not committed yet."""
         self._heard: set[Session] = set()
         self._fleet_checked: object = None
+
+    def places_of(self, slot_ids: Iterable[int]) -> list[tuple[Session, int]]:
+        """Of those that are here."""
+        return [self.places[slot_id] for slot_id in slot_ids if slot_id in self.places]
 
     def remove(self, session: Session) -> None:
         if session not in self.sessions:

@@ -80,11 +80,12 @@ class Streams:
     async def _read(self, context: Context, session: Session) -> None:
         await asyncio.shield(session.joined)
         while isinstance(frame := await context.read(), pb.AgentFrame):
-            if frame.logs:
+            if had_logs := bool(frame.logs):
                 # Before the frame's reports, whose confirmation tells the agent that these are stored.
                 await self._store_logs(session, frame)
             await session.room.acquire()
-            self._dispatcher.received(session, frame)
+            # An agent sends no more output until a heartbeat confirms this much.
+            self._dispatcher.received(session, frame, urgent=had_logs and bool(frame.heartbeats))
 
     async def _store_logs(self, session: Session, frame: pb.AgentFrame) -> None:
         pieces = [
@@ -104,7 +105,9 @@ async def _greet(context: Context) -> Session:
         frame = await asyncio.wait_for(context.read(), _HELLO_TIMEOUT_SECONDS)
     except TimeoutError:
         frame = None
-    if not isinstance(frame, pb.AgentFrame) or not frame.HasField("hello"):
+    if not isinstance(frame, pb.AgentFrame):
+        await context.abort(grpc.StatusCode.UNAVAILABLE, "no Hello arrived in time")
+    if not frame.HasField("hello"):
         await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "the first frame must be a Hello")
     common_name = next(iter(context.auth_context().get("x509_common_name", ())), b"").decode(errors="replace")
     if fault := hello_fault(common_name, frame.hello):

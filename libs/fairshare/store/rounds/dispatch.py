@@ -68,9 +68,9 @@ async def preempt(round_: Round) -> list[int]:
     await round_.cache.load_queue(round_.connection)
     if not round_.scheduler.wants_preemption(round_.now_ms):
         return []
-    leases = {
-        lease.slot_id: lease for lease in await round_.leases(await reads.held_slots(round_.connection))
-    }
+    # A slot of a drained or absent agent would never reach the waiter.
+    held = round_.cache.slots.keys() & await reads.held_slots(round_.connection)
+    leases = {lease.slot_id: lease for lease in await round_.leases(held)}
     running = [
         Running(
             slot=lease.slot_id,
