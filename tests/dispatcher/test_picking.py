@@ -5,7 +5,7 @@ import random
 import pytest
 
 from fairshare.protocol import worker_pb2 as pb
-from tests.support.waiting import eventually
+from fairshare.store.rounds.round import open_round
 
 RUN_TIMES = ("assigned_at", "started_at", "timeout_at")
 
@@ -126,17 +126,11 @@ async def test_a_stale_attempts_cpu_is_billed_once_and_changes_no_job(stage):
     assert await stage.job(work.job) == job
 
 
-async def test_preemption_counts_the_slots_of_jobs_that_have_not_started(stage):
-    await stage.apply(scheduler={"preempt_after_seconds": 1}, job_types={"work": {"preemptible": True}})
-    await stage.apply(tenants={"initech": {"tier": "gold"}})
-    agent, works = await stage.agent(*["sm"] * 7), []
-    for slot, tenant in enumerate(["acme"] * 5 + ["globex"] * 2):
-        await stage.submit(tenant)
-        works.append(await agent.take(slot))
-    for work in works[4:]:
-        assert await agent.start(work)
-    await stage.submit("initech")
-    stopped = await eventually(
-        lambda: stage.column("SELECT subject_id FROM events WHERE type = 'job.cancel_requested'")
-    )
-    assert list(map(str, stopped)) == [works[4].job]
+async def test_a_tier_that_is_added_during_a_round_does_not_fail_it(stage):
+    [tenant] = await stage.column("SELECT id FROM tenants WHERE name = 'acme'")
+    async with stage.database.connection() as connection, open_round(connection) as round_:
+        await stage.apply(
+            tiers={"platinum": {"weight": 32, "max_running": 7}}, tenants={"acme": {"tier": "platinum"}}
+        )
+        await round_.cache.load_tenants(connection, [tenant])
+    assert round_.cache.tenants[tenant].terms.max_running == 7

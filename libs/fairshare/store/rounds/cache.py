@@ -96,8 +96,12 @@ class Cache:
     async def load_tenants(self, connection: Connection, ids: Iterable[int]) -> None:
         wanted = set(ids)
         if missing := {tenant for tenant in wanted if tenant not in self.tenants}:
+            policy = self.catalog.policy
             for tenant, name, plan, account in await reads.tenants(connection, missing):
-                known = self.tenants[tenant] = Tenant(name, plan.tier, terms(self.catalog.policy, plan))
+                if plan.tier not in policy.tiers:
+                    # Settings change without the lock, so the tier may be newer than this round.
+                    policy = (await load_catalog(connection)).policy
+                known = self.tenants[tenant] = Tenant(name, plan.tier, terms(policy, plan))
                 self.scheduler.set_tenant(tenant, known.terms, account)
             self._outdated_tenants -= missing
         if not wanted.isdisjoint(self._outdated_tenants):
