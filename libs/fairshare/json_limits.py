@@ -1,12 +1,32 @@
-"""Bounds the nesting of a JSON document before any parser recurses into it."""
+"""Bounds a JSON document before any parser recurses into it."""
 
 from array import array
 from itertools import accumulate
+
+import msgspec
 
 from fairshare.errors import InvalidError
 
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _OTHER_BYTES = bytes(set(range(256)) - set(b'"[]{}'))
+_parse = msgspec.json.Decoder(msgspec.Raw).decode
+
+
+def check_size(raw: bytes, max_bytes: int) -> None:
+    if len(raw) > max_bytes:
+        raise InvalidError(f"it is too large; the limit is {int(max_bytes):,} bytes")
+
+
+def check_value(raw: bytes, max_nesting: int) -> None:
+    """Replies embed a job's bytes as they are, so anything but one JSON value would corrupt them."""
+    check_nesting(raw, max_nesting)
+    try:
+        raw.decode()
+        _parse(raw)
+    except UnicodeDecodeError as error:
+        raise InvalidError(f"it is not UTF-8 (byte {error.start})") from None
+    except msgspec.DecodeError as error:
+        raise InvalidError(f"it is not one JSON value: {error}") from None
 
 
 def check_nesting(raw: bytes, limit: int) -> None:

@@ -113,7 +113,7 @@ async def test_a_result_that_is_not_acceptable_fails_the_job_once(stage, result)
     assert await agent.finish(work, result=result)
     job = await stage.job(work.job)
     assert (job["state"], job["result"]) == ("failed", None)
-    assert job["error"].startswith("the result is")
+    assert job["error"].startswith("the result was refused: ")
 
 
 async def test_nonsense_from_an_agent_fails_no_round(stage):

@@ -2,12 +2,10 @@
 
 import re
 
-import msgspec
-
 from fairshare.config.policy import Limits
 from fairshare.core.lifecycle import Event, Stop
 from fairshare.errors import InvalidError
-from fairshare.json_limits import check_nesting
+from fairshare.json_limits import check_size, check_value
 from fairshare.protocol import MAX_AGENT_SLOTS
 from fairshare.protocol import worker_pb2 as pb
 from fairshare.store.rounds.records import Ending
@@ -24,8 +22,6 @@ _MEANINGS: dict[int, tuple[Event, Stop | None]] = {
     pb.OUTCOME_TIMED_OUT: (Event.LOSE, Stop.TIMEOUT),
     pb.OUTCOME_DRAINED: (Event.LOSE, Stop.DRAIN),
 }
-
-_parse_json = msgspec.json.Decoder(msgspec.Raw).decode
 
 
 def hello_fault(common_name: str, hello: pb.Hello) -> str | None:
@@ -73,18 +69,14 @@ def ending(report: pb.Finished, limits: Limits) -> tuple[Event, Stop | None, End
     if details.result and (fault := _json_fault(details.result, limits.max_result_bytes, limits)):
         details.result = None
         if event is Event.COMPLETE:
-            event, details.error, details.permanent = Event.FAIL, f"the result {fault}", True
+            event, details.error, details.permanent = Event.FAIL, f"the result was refused: {fault}", True
     return event, stop, details
 
 
 def _json_fault(raw: bytes, max_bytes: int, limits: Limits) -> str | None:
-    """Replies embed these bytes as they are, so anything but one JSON value would corrupt them."""
-    if len(raw) > max_bytes:
-        return f"is too large: {len(raw)} bytes, over the limit of {int(max_bytes)}"
     try:
-        check_nesting(raw, limits.max_nesting)
-        _parse_json(raw)
-        raw.decode()
-    except (InvalidError, msgspec.DecodeError, UnicodeDecodeError) as error:
-        return f"is not acceptable JSON: {error}"
+        check_size(raw, max_bytes)
+        check_value(raw, limits.max_nesting)
+    except InvalidError as error:
+        return str(error)
     return None

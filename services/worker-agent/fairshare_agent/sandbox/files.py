@@ -4,10 +4,8 @@ import codecs
 from dataclasses import dataclass
 from pathlib import PurePath
 
-import msgspec
-
 from fairshare.errors import InvalidError
-from fairshare.json_limits import check_nesting
+from fairshare.json_limits import check_size, check_value
 
 PAYLOAD = "payload.json"
 OUTPUT_FOLDER = "out"
@@ -35,17 +33,7 @@ def checked_json(raw: bytes | None, max_bytes: int, max_nesting: int) -> bytes:
     """The document as it was written, less a byte order mark and the space around it."""
     if raw is None:
         raise InvalidError("it is not a regular file; links are not followed")
-    if len(raw) > max_bytes:
-        raise InvalidError(f"it is too large; the limit is {max_bytes:,} bytes")
-    raw = raw.removeprefix(codecs.BOM_UTF8).strip()
-    if not raw:
-        return b""
-    check_nesting(raw, max_nesting)
-    try:
-        raw.decode()
-        msgspec.json.decode(raw, type=msgspec.Raw)
-    except UnicodeDecodeError as error:
-        raise InvalidError(f"it is not UTF-8 (byte {error.start})") from None
-    except msgspec.DecodeError as error:
-        raise InvalidError(f"it is not one JSON value: {error}") from None
+    check_size(raw, max_bytes)
+    if raw := raw.removeprefix(codecs.BOM_UTF8).strip():
+        check_value(raw, max_nesting)
     return raw
