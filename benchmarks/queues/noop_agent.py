@@ -18,6 +18,9 @@ class NoContainer:
     async def prepare(self, attempt):
         return ""
 
+    async def release(self, attempt):
+        pass
+
     async def run(self, attempt):
         await self._work(*msgspec.json.decode(attempt.assign.payload))
         return Exit(exit_code=0)

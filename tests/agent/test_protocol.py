@@ -1,7 +1,6 @@
 """The worker protocol, against a scripted dispatcher and with a runtime that the test controls."""
 
 import asyncio
-import contextlib
 import shutil
 
 import grpc
@@ -13,71 +12,11 @@ from fairshare.config.policy import MIB
 from fairshare.dev.process import free_port
 from fairshare.errors import SetupError, UnavailableError
 from fairshare.protocol import worker_pb2 as wire
-from fairshare.tasks import race
 from fairshare_agent import slot
-from fairshare_agent.agent import Agent
-from fairshare_agent.runtime import Exit
-from fairshare_agent.settings import AgentSettings
-from tests.agent.harness import Dispatcher, agent_variables
+from fairshare_agent.clock import now
+from tests.agent.harness import Dispatcher
+from tests.agent.held import running, start_job
 from tests.support.waiting import eventually
-
-
-class HeldRuntime:
-    """Holds each attempt in each step until that step's gate is open or the attempt is stopped."""
-
-    def __init__(self):
-        self.pulled, self.exited = asyncio.Event(), asyncio.Event()
-        self.pulled.set()
-        self.prepare_error = None
-        self.result = b"42"
-        self.runs = []
-
-    async def prepare(self, attempt):
-        if self.prepare_error:
-            raise self.prepare_error
-        await race(self.pulled.wait(), attempt.terminating.wait())
-        return "sha256:abc"
-
-    async def run(self, attempt):
-        self.runs.append(attempt)
-        await race(self.exited.wait(), attempt.terminating.wait())
-        return Exit(exit_code=143) if attempt.terminating.is_set() else Exit(exit_code=0, result=self.result)
-
-
-@pytest.fixture
-def runtime():
-    return HeldRuntime()
-
-
-@pytest.fixture
-async def dispatcher(certs):
-    async with Dispatcher(certs) as dispatcher:
-        yield dispatcher
-
-
-@contextlib.asynccontextmanager
-async def running(dispatcher, runtime, **settings):
-    agent = Agent(AgentSettings(**agent_variables(dispatcher, **{"slots": "sm=1"} | settings)), runtime)
-    agent.stopping = asyncio.Event()
-    agent.task = asyncio.create_task(agent.run(agent.stopping))
-    try:
-        yield agent
-    finally:
-        agent.task.cancel()
-        await asyncio.wait([agent.task])
-
-
-@pytest.fixture
-async def agent(dispatcher, runtime):
-    async with running(dispatcher, runtime) as agent:
-        await eventually(lambda: dispatcher.credits)
-        yield agent
-
-
-async def start_job(dispatcher, runtime):
-    job = await dispatcher.assign()
-    await eventually(lambda: runtime.runs and runtime.runs[-1].job == job.assign.job)
-    return job
 
 
 async def test_hello_names_every_slot_and_nothing_follows_until_welcome(dispatcher, runtime):
@@ -172,19 +111,6 @@ async def test_finished_is_repeated_until_it_is_answered(agent, dispatcher, runt
     await eventually(lambda: not agent.session.attempts())
 
 
-async def test_only_unconfirmed_logs_are_sent_again(agent, dispatcher, runtime):
-    job = await start_job(dispatcher, runtime)
-    [attempt] = runtime.runs
-    attempt.send_logs(attempt, [(0, b"a")])
-    await eventually(lambda: not attempt.unstored_logs)
-    dispatcher.confirms = set()
-    attempt.send_logs(attempt, [(1, b"b")])
-    await eventually(lambda: len(job.logs) == 2)
-    dispatcher.end_stream()
-    await eventually(lambda: len(job.logs) > 2)
-    assert [piece.data for piece in job.logs] == [b"a", b"b", b"b"]
-
-
 async def test_contact_without_confirmation_ends_in_a_self_kill(agent, dispatcher, runtime):
     job = await start_job(dispatcher, runtime)
     dispatcher.welcome(self_kill_after_ms=1_500)
@@ -231,6 +157,7 @@ async def test_a_reject_during_the_pull_frees_the_slot(agent, dispatcher, runtim
     dispatcher.reject(job)
     await eventually(lambda: dispatcher.credits)
     assert job.started == job.finished == runtime.runs == []
+    assert runtime.released == [job.assign.job]
 
 
 async def test_a_reject_of_a_lost_assign_brings_the_credit_back(agent, dispatcher):
@@ -255,6 +182,24 @@ async def test_a_job_is_handed_back_while_the_engine_is_down(agent, dispatcher, 
     job = await dispatcher.assign()
     await eventually(lambda: job.declined and dispatcher.credits)
     assert job.finished == []
+
+
+async def test_a_slot_rests_after_its_engine_failed_a_started_job(agent, dispatcher, runtime, monkeypatch):
+    monkeypatch.setattr(slot, "REST_SECONDS", 0.5)
+    runtime.run_error = UnavailableError("down")
+    _, end = await dispatcher.run("")
+    frame = next(frame for frame in dispatcher.frames if frame.finished)
+    assert (end.outcome, frame.ready) == (wire.OUTCOME_LOST, [])
+    await eventually(lambda: dispatcher.credits)
+
+
+async def test_longer_timers_renew_leases_before_the_old_ones_end(agent, dispatcher, runtime):
+    await start_job(dispatcher, runtime)
+    [attempt] = runtime.runs
+    dispatcher.welcome(heartbeat_interval_ms=500_000, self_kill_after_ms=600_000)
+    await eventually(lambda: agent.session.limits.heartbeat_interval_ms == 500_000)
+    dispatcher.welcome(heartbeat_interval_ms=1_000_000, self_kill_after_ms=2_000_000)
+    await eventually(lambda: attempt.self_kill_at > now() + 1_000)
 
 
 async def test_a_bug_in_the_runtime_costs_one_attempt_and_not_the_slot(agent, dispatcher, runtime):

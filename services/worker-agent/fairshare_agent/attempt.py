@@ -20,6 +20,8 @@ class Phase(Enum):
     STARTING = auto()
     """Started is sent and not yet confirmed."""
     RUNNING = auto()
+    FLUSHING = auto()
+    """It has exited, and its Finished waits until the last of its output is sent."""
     FINISHED = auto()
 
 
@@ -56,8 +58,6 @@ class Attempt:
         self.send_logs = send_logs
         self.sent_at: dict[int, float] = {}
         """When each unconfirmed Started and Heartbeat was sent, by seq."""
-        self.unstored_logs: list[tuple[int, Piece]] = []
-        """Each piece with the seq of the last report before it."""
 
     @cached_property
     def terminating(self) -> asyncio.Event:
@@ -110,8 +110,6 @@ class Attempt:
             return
         if self.sent_at:
             self.sent_at = {later: at for later, at in self.sent_at.items() if later > seq}
-        if self.unstored_logs:
-            self.unstored_logs = [entry for entry in self.unstored_logs if entry[0] >= seq]
         if self.phase is Phase.RUNNING and now() < self.self_kill_at:
             self.self_kill_at = sent_at + self_kill_after_seconds
             if self.on_renewed is not None:

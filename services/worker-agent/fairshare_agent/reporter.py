@@ -9,6 +9,7 @@ from fairshare.protocol import worker_pb2 as wire
 from fairshare.protocol.frames import FrameQueue
 from fairshare_agent.attempt import Attempt, Phase
 from fairshare_agent.clock import now
+from fairshare_agent.log_window import LogWindow
 from fairshare_agent.logs import Piece
 from fairshare_agent.runtime import Exit
 
@@ -20,16 +21,17 @@ class Reporter:
         self.frames = FrameQueue(wire.AgentFrame)
         self.unanswered: dict[tuple[str, int], Attempt] = {}
         self.leaving = False
+        self._logs = LogWindow()
 
     def resume(self, attempts: Iterable[Attempt]) -> None:
         """Begin a new stream with all that the last one may have lost."""
         self.frames = FrameQueue(wire.AgentFrame)
+        for logs in self._logs.resend():
+            self.frames.open(len(logs.data)).logs.append(logs)
         for attempt in attempts:
-            pieces = [piece for _, piece in attempt.unstored_logs]
-            attempt.unstored_logs = []
             attempt.progress_changed = bool(attempt.progress)
-            self.logs(attempt, pieces)
             self.repeat(attempt, now())
+        self._send_logs()
         if self.leaving:
             self.leave()
 
@@ -44,15 +46,26 @@ class Reporter:
     def decline(self, assign: wire.Assign) -> None:
         self.frames.open().declined.add(slot=assign.slot, job=assign.job, attempt=assign.attempt)
 
-    def idle(self) -> None:
-        self.frames.open().heartbeats.add()
+    def mark(self, *, idle: bool = False) -> None:
+        """Send a heartbeat with no job, if there is output to confirm or nothing else to say."""
+        if idle or self._logs.unmarked:
+            self.frames.open().heartbeats.add(seq=self._logs.mark())
+
+    def mark_confirmed(self, seq: int) -> None:
+        self._logs.confirm(seq)
+        self._send_logs()
 
     def logs(self, attempt: Attempt, pieces: list[Piece]) -> None:
-        for offset, data in pieces:
-            attempt.unstored_logs.append((attempt.seq, (offset, data)))
-            self.frames.open(len(data)).logs.add(
-                slot=attempt.slot, job=attempt.job, attempt=attempt.number, offset=offset, data=data
-            )
+        self._logs.add(attempt, pieces)
+        self._send_logs()
+
+    def _send_logs(self) -> None:
+        for attempt, logs in self._logs.release():
+            self.frames.open(len(logs.data)).logs.append(logs)
+            if attempt.phase is Phase.FLUSHING and attempt not in self._logs.waiting:
+                self._finish(attempt)
+        if self._logs.waiting:
+            self.mark()
 
     def started(self, attempt: Attempt) -> None:
         attempt.seq = seq = attempt.seq + 1
@@ -66,16 +79,10 @@ class Reporter:
         )
 
     def finished(self, attempt: Attempt, outcome: wire.Outcome, ended: Exit) -> None:
-        attempt.phase = Phase.FINISHED
-        attempt.phase_seq = attempt.seq = attempt.seq + 1
-        attempt.reported_at = now()
-        error = ended.error and _storable(ended.error)
-        frame = self.frames.open(len(ended.result) + len(attempt.progress) + 4 * len(error))
-        attempt.finished = message = frame.finished.add(
+        attempt.finished = message = wire.Finished(
             slot=attempt.slot,
             job=attempt.job,
             attempt=attempt.number,
-            seq=attempt.seq,
             outcome=outcome,
             cpu_ms=attempt.cpu_ms,
             cpu_sampled=ended.cpu_sampled,
@@ -86,9 +93,19 @@ class Reporter:
         if outcome == wire.OUTCOME_COMPLETED:
             message.result = ended.result
         else:
-            message.error = error
+            message.error = _storable(ended.error)
             message.permanent = ended.permanent and outcome == wire.OUTCOME_FAILED
         self.unanswered[attempt.job, attempt.number] = attempt
+        if attempt in self._logs.waiting:
+            # The dispatcher stores no output of an attempt that has ended.
+            attempt.phase = Phase.FLUSHING
+        else:
+            self._finish(attempt)
+
+    def _finish(self, attempt: Attempt) -> None:
+        attempt.phase = Phase.FINISHED
+        attempt.finished.seq = attempt.phase_seq = attempt.seq = attempt.seq + 1
+        self.repeat(attempt, now())
 
     def repeat(self, attempt: Attempt, at: float) -> None:
         """Send the report that the attempt's phase calls for."""

@@ -29,4 +29,7 @@ class Runtime(Protocol):
         """
 
     async def run(self, attempt: Attempt) -> Exit:
-        """Run the job, heeding `terminating` and `killing`. Nothing of it runs once this ends."""
+        """Run the job, heeding `terminating` and `killing`."""
+
+    async def release(self, attempt: Attempt) -> None:
+        """Follows every `prepare`, whether or not the job ran. Nothing of it runs once this ends."""

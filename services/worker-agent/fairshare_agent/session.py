@@ -5,7 +5,7 @@ import time
 from math import inf
 
 from fairshare.protocol import worker_pb2 as wire
-from fairshare_agent.attempt import Attempt
+from fairshare_agent.attempt import Attempt, Phase
 from fairshare_agent.clock import now
 from fairshare_agent.reporter import Reporter
 from fairshare_agent.runtime import Runtime
@@ -62,6 +62,8 @@ class Session:
     def _welcome(self, welcome: wire.Welcome) -> None:
         self.limits = welcome
         if self.connected:
+            # Leases still run on the old timers, and could end within one new interval.
+            self._beat_at = -inf
             return
         self.connected = True
         self.waiting_since = inf
@@ -72,9 +74,12 @@ class Session:
                 self.reporter.ready(slot.number)
 
     def _confirm(self, confirmed: wire.Confirmed, self_kill_after_seconds: float) -> None:
+        if not confirmed.job:
+            self.reporter.mark_confirmed(confirmed.seq)
+            return
         key = confirmed.job, confirmed.attempt
         if (finished := self.reporter.unanswered.get(key)) is not None:
-            if confirmed.seq >= finished.phase_seq:
+            if finished.phase is Phase.FINISHED and confirmed.seq >= finished.phase_seq:
                 del self.reporter.unanswered[key]
             return
         slot = self.slots[confirmed.slot]
@@ -106,10 +111,9 @@ class Session:
         if not beat:
             return
         for attempt in self.reporter.unanswered.values():
-            if at >= attempt.reported_at + interval_seconds:
+            if attempt.phase is Phase.FLUSHING or at >= attempt.reported_at + interval_seconds:
                 self.reporter.repeat(attempt, at)
-        if idle:
-            self.reporter.idle()
+        self.reporter.mark(idle=idle)
         self._beat_at = at
         self.waiting_since = min(self.waiting_since, at)
 

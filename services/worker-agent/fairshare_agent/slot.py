@@ -2,6 +2,7 @@
 
 import asyncio
 
+from fairshare.backoff import backoff_seconds
 from fairshare.errors import FairshareError, UnavailableError
 from fairshare.protocol import worker_pb2 as wire
 from fairshare_agent import metrics
@@ -11,7 +12,8 @@ from fairshare_agent.reporter import Reporter
 from fairshare_agent.runtime import Exit, Runtime
 
 REST_SECONDS = 3.0
-"""How long a slot offers no credit after its runtime was unavailable."""
+"""How long a slot offers no credit after its runtime was unavailable. It doubles while that lasts."""
+_MAX_REST_SECONDS = 30.0
 
 
 class Slot:
@@ -45,18 +47,20 @@ class Slot:
             self._woken.set_result(None)
 
     async def serve(self) -> None:
+        outages = 0
         while True:
             while (attempt := self.attempt) is None:
                 self._woken = self._new_future()
                 await self._woken
             try:
                 await self._carry(attempt)
+                outages = 0
             except UnavailableError as error:
-                attempt.log.warning("job handed back", cause=str(error))
-                metrics.HANDED_BACK.inc()
-                self._reporter.decline(attempt.assign)
+                self._give_up(attempt, error)
                 self.attempt = None
-                await asyncio.sleep(REST_SECONDS)
+                # A slot that asked again at once would use up the attempts of one job after another.
+                outages += 1
+                await asyncio.sleep(backoff_seconds(outages, REST_SECONDS, _MAX_REST_SECONDS))
             self.attempt = None
             self.free = True
             self._reporter.ready(self.number)
@@ -65,14 +69,25 @@ class Slot:
         try:
             attempt.image_digest = await self._runtime.prepare(attempt)
             ended = await self._start(attempt)
+        except UnavailableError:
+            raise
         except Exception as error:
-            if isinstance(error, UnavailableError) and attempt.phase is Phase.PREPARING:
-                raise
             ended = _failure(attempt, error)
+        finally:
+            await self._runtime.release(attempt)
         if ended is not None:
             self._reporter.finished(attempt, _outcome(attempt, ended), ended)
         elif not attempt.rejected:
             self._reporter.decline(attempt.assign)
+
+    def _give_up(self, attempt: Attempt, error: UnavailableError) -> None:
+        if attempt.phase is Phase.PREPARING:
+            attempt.log.warning("job handed back", cause=str(error))
+            metrics.HANDED_BACK.inc()
+            self._reporter.decline(attempt.assign)
+        else:
+            ended = _failure(attempt, error)
+            self._reporter.finished(attempt, _outcome(attempt, ended), ended)
 
     async def _start(self, attempt: Attempt) -> Exit | None:
         """Run once Started is confirmed. None means that there is no run to report."""

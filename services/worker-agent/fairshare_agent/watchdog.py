@@ -27,16 +27,18 @@ class Guard:
         self._janitor = janitor
         self._deadlines: dict[str, float] = {}
 
-    async def serve(self) -> None:
+    async def serve(self) -> bool:
+        """Whether it left nothing running."""
         enforcing = asyncio.create_task(self._enforce())
         orderly = await self._read()
         enforcing.cancel()
-        await self._sweep()
+        swept = await self._sweep()
         if self._deadlines and not orderly:
             # A container that the agent was creating as it died may appear only now.
             await asyncio.sleep(_SETTLE_SECONDS)
-            await self._sweep()
+            swept = await self._sweep()
         await self._janitor.close()
+        return swept
 
     async def _read(self) -> bool:
         lines = asyncio.StreamReader()
@@ -68,12 +70,13 @@ class Guard:
             await self._janitor.remove(name)
         await asyncio.sleep(_RETRY_SECONDS)
 
-    async def _sweep(self) -> None:
+    async def _sweep(self) -> bool:
         for _ in range(_LAST_SWEEP_TRIES):
             with suppress(UnavailableError):
                 await asyncio.gather(*map(self._janitor.remove, await self._janitor.names()))
-                return
+                return True
             await asyncio.sleep(_RETRY_SECONDS)
+        return False
 
 
 def _janitor(home: Path, arguments: list[str]) -> Janitor:
@@ -91,8 +94,9 @@ async def _watch(home: Path, arguments: list[str]) -> None:
     guard = Guard(_janitor(home, arguments))
     with suppress(BrokenPipeError):
         os.write(sys.stdout.fileno(), b"ready\n")
-    await guard.serve()
-    shutil.rmtree(home, ignore_errors=True)
+    # A folder that stays tells `fairshare-sweeper` to try again.
+    if await guard.serve():
+        shutil.rmtree(home, ignore_errors=True)
 
 
 if __name__ == "__main__":

@@ -46,6 +46,9 @@ class LightRuntime:
     async def prepare(self, attempt):
         return ""
 
+    async def release(self, attempt):
+        pass
+
     async def run(self, attempt):
         payload, run = json.loads(attempt.assign.payload), secrets.token_hex(4)
         head = f"{attempt.job} {attempt.number} {run} {attempt.assign.tenant}"

@@ -39,7 +39,8 @@ class Container:
     async def create(self, env: dict[str, str]) -> None:
         env = {"HOME": SCRATCH, "TMPDIR": SCRATCH} | env | file_variables(VOLUME)
         config = self.config | {"Env": [f"{name}={value}" for name, value in env.items()]}
-        async with refusable_call("create the container"):
+        # Here, unlike at a pull or a start, a server error is the host's own, such as a full disk.
+        async with refusable_call("create the container", outage_from=HTTPStatus.INTERNAL_SERVER_ERROR):
             self._container = container = await self.docker.containers.create(config, name=self.name)
         async with engine_call("hand over the payload"):
             await put_payload(container, self.payload)

@@ -12,6 +12,9 @@ from fairshare_agent.docker.client import connect, engine_call
 
 SCOPE_LABEL = "fairshare.scope"
 
+_OVER = ("exited", "dead")
+"""Docker can fail to delete such a container, as when a mount is busy. It holds up nothing."""
+
 
 class DockerJanitor:
     def __init__(self, scope: str, cgroup_root: Path) -> None:
@@ -26,13 +29,16 @@ class DockerJanitor:
         return [name.lstrip("/") for container in containers for name in container["Names"][:1]]
 
     async def remove(self, name: str) -> None:
+        container = self.docker.containers.container(name)
         async with engine_call("remove a container", ignore=(HTTPStatus.NOT_FOUND,)):
             while True:
                 try:
-                    return await self.docker.containers.container(name).delete(force=True, v=True)
+                    return await container.delete(force=True, v=True)
                 except DockerError as error:
                     # A conflict means that another removal is under way.
                     if error.status != HTTPStatus.CONFLICT:
+                        if (await container.show())["State"]["Status"] in _OVER:
+                            return None
                         raise
                 await asyncio.sleep(0.05)
 

@@ -51,7 +51,7 @@ class Janitor(Protocol):
     async def names(self) -> list[str]: ...
 
     async def remove(self, name: str) -> None:
-        """Kill the sandbox and delete all of it. One that is already gone is no error."""
+        """Kill the sandbox and delete it. It is no error if it is gone, or dead and left to a later sweep."""
 
     async def close(self) -> None:
         """Remove what outlives single sandboxes."""

@@ -30,13 +30,8 @@ class Run:
         self._flush_timer: asyncio.TimerHandle | None = None
         self._ended = Exit()
 
-    async def to_exit(self, env: dict[str, str]) -> Exit:
+    async def to_exit(self) -> Exit:
         attempt, ended = self._attempt, self._ended
-        await self._sandbox.create(env)
-        # A slow engine can take the whole lease to create a container.
-        attempt.enforce_deadlines(now())
-        if attempt.stop_outcome is not None:
-            return ended
         await self._sandbox.start()
         reading = asyncio.create_task(self._read_logs())
         try:

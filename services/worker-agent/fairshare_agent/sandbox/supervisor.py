@@ -2,8 +2,8 @@
 
 import asyncio
 import secrets
-from contextlib import suppress
-from weakref import WeakKeyDictionary
+from contextlib import ExitStack, suppress
+from typing import NamedTuple
 
 import structlog
 
@@ -22,28 +22,55 @@ from fairshare_agent.settings import AgentSettings
 
 log = structlog.get_logger()
 
+_Fetched = tuple[Sandbox, dict[str, str]]
+"""A sandbox that is not created yet, and its variables."""
+
+
+class _Created(NamedTuple):
+    name: str
+    sandbox: Sandbox
+    span: tracing.Span
+    tracer: ExitStack
+    """Ends the span."""
+
 
 class Supervisor:
     def __init__(self, settings: AgentSettings, engine: Engine, watchdog: Watchdog) -> None:
         self._settings = settings
         self._engine = engine
         self._watchdog = watchdog
-        self._live: set[str] = set()
-        self._prepared: WeakKeyDictionary[Attempt, tuple[str, Sandbox, dict[str, str]]] = WeakKeyDictionary()
+        self._live: dict[Attempt, _Created] = {}
         metrics.SANDBOXES.set_function(lambda: len(self._live))
 
     async def prepare(self, attempt: Attempt) -> str:
-        async def fetch(traceparent: str) -> str:
+        """Creating the sandbox before Started lets a sick engine hand the job back with no failure."""
+        name = f"fairshare-{attempt.job}-{attempt.number}-{secrets.token_hex(3)}"
+        if (fetched := await self._fetch(attempt, name)) is None:
+            return ""
+        sandbox, env = fetched
+        tracer = ExitStack()
+        span = tracer.enter_context(tracing.within("run", attempt.assign.traceparent, attempt.names))
+        span.error = "did not exit with 0"
+        if span.traceparent:
+            env["TRACEPARENT"] = span.traceparent
+        self._live[attempt] = _Created(name, sandbox, span, tracer)
+        attempt.on_renewed = lambda: self._watchdog.arm(name, attempt.self_kill_at)
+        attempt.on_renewed()
+        # Never given up half way, since the engine would create it after its removal.
+        await sandbox.create(env)
+        return sandbox.image_digest
+
+    async def _fetch(self, attempt: Attempt, name: str) -> _Fetched | None:
+        """None if the attempt is stopped first."""
+
+        async def fetch(traceparent: str) -> _Fetched | None:
             # The call comes first because a long pull would outlast its signature.
             env = await job_environment(attempt.assign, traceparent)
-            name = f"fairshare-{attempt.job}-{attempt.number}-{secrets.token_hex(3)}"
-            sandbox = await self._engine.sandbox(name, attempt.assign, attempt.limits)
-            self._prepared[attempt] = name, sandbox, env
-            return sandbox.image_digest
+            return await self._engine.sandbox(name, attempt.assign, attempt.limits), env
 
-        async def give_up() -> str:
+        async def give_up() -> _Fetched | None:
             await attempt.terminating.wait()
-            return ""
+            return None
 
         with (
             metrics.PREPARING.time(),
@@ -52,31 +79,25 @@ class Supervisor:
             return await race(give_up(), fetch(span.traceparent))
 
     async def run(self, attempt: Attempt) -> Exit:
-        with tracing.within("run", attempt.assign.traceparent, attempt.names) as span:
-            ended = await self._run(attempt, span.traceparent)
-            span.attributes |= {"exit_code": ended.exit_code, "cpu_seconds": attempt.cpu_ms / 1000}
-            span.error = None if ended.exit_code == 0 else "did not exit with 0"
+        _, sandbox, span, _ = self._live[attempt]
+        attempt.log.info("attempt starting", slot=attempt.slot, type=attempt.assign.spec.type)
+        ended = await Run(self._settings, attempt, sandbox).to_exit()
+        attempt.log.info("attempt ended", exit_code=ended.exit_code, cpu_ms=attempt.cpu_ms)
+        span.attributes |= {"exit_code": ended.exit_code, "cpu_seconds": attempt.cpu_ms / 1000}
+        if ended.exit_code == 0:
+            span.error = None
         metrics.SAMPLED.inc(ended.cpu_sampled)
         return ended
 
-    async def _run(self, attempt: Attempt, traceparent: str) -> Exit:
-        name, sandbox, env = self._prepared.pop(attempt)
-        if traceparent:
-            env["TRACEPARENT"] = traceparent
-        attempt.log.info("attempt starting", slot=attempt.slot, type=attempt.assign.spec.type)
-        self._live.add(name)
-        attempt.on_renewed = lambda: self._watchdog.arm(name, attempt.self_kill_at)
-        attempt.on_renewed()
-        try:
-            ended = await Run(self._settings, attempt, sandbox).to_exit(env)
-        finally:
-            await sandbox.close()
-            await self._remove(name)
-            attempt.on_renewed = None
-            self._watchdog.disarm(name)
-            self._live.remove(name)
-        attempt.log.info("attempt ended", exit_code=ended.exit_code, cpu_ms=attempt.cpu_ms)
-        return ended
+    async def release(self, attempt: Attempt) -> None:
+        if (created := self._live.get(attempt)) is None:
+            return
+        with created.tracer:
+            await created.sandbox.close()
+            await self._remove(created.name)
+        attempt.on_renewed = None
+        self._watchdog.disarm(created.name)
+        del self._live[attempt]
 
     async def _remove(self, name: str) -> None:
         """Finished promises that the sandbox is dead, so only the agent's own end stops the retries."""
@@ -94,8 +115,9 @@ class Supervisor:
     async def sweep(self) -> None:
         """Remove this agent's sandboxes that no slot is running."""
         # A sandbox that ends while the list is on its way is no stray.
-        live_before = set(self._live)
-        strays = set(await self._engine.janitor.names()) - live_before - self._live
+        live_before = list(self._live.values())
+        strays = set(await self._engine.janitor.names())
+        strays -= {created.name for created in (*live_before, *self._live.values())}
         if strays:
             log.warning("removing stray containers", containers=sorted(strays))
             await asyncio.gather(*map(self._engine.janitor.remove, strays))

@@ -1,0 +1,73 @@
+"""A real Docker engine, of which one call fails."""
+
+import contextlib
+from types import SimpleNamespace
+
+import pytest
+from aiodocker import DockerError
+from aiodocker.containers import DockerContainer, DockerContainers
+
+from fairshare.protocol import worker_pb2 as wire
+from fairshare_agent.docker.engine import DockerEngine
+from fairshare_agent.identity import scope_of
+from fairshare_agent.sandbox.supervisor import Supervisor
+from fairshare_agent.settings import AgentSettings
+from tests.agent.harness import agent_variables, container_of
+from tests.agent.held import running
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.docker
+
+
+@pytest.fixture
+async def supervisor(dispatcher, job_image):
+    dispatcher.image = job_image
+    settings = AgentSettings(**agent_variables(dispatcher))
+    no_watchdog = SimpleNamespace(arm=lambda *_: None, disarm=lambda _: None)
+    async with DockerEngine.open(settings, scope_of(settings)) as engine:
+        supervisor = Supervisor(settings, engine, no_watchdog)
+        async with running(dispatcher, supervisor):
+            yield supervisor
+        await engine.janitor.close()
+
+
+@contextlib.contextmanager
+def failing(owner, call, message):
+    async def refuse(*_, **__):
+        raise DockerError(500, message)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(owner, call, refuse)
+        yield
+
+
+@pytest.mark.parametrize("call", [(DockerContainers, "create"), (DockerContainer, "put_archive")])
+async def test_a_full_disk_hands_the_job_back(supervisor, dispatcher, call):
+    with failing(*call, "no space left on device"):
+        job = await dispatcher.assign()
+        await eventually(lambda: job.declined or job.finished)
+    assert (job.started, job.finished, await container_of(job)) == ([], [], None)
+
+
+async def test_a_container_that_the_type_makes_impossible_fails_the_job(supervisor, dispatcher):
+    _, end = await dispatcher.run("true", {"memory_bytes": 1_000})
+    assert (end.outcome, "cannot create the container" in end.error) == (wire.OUTCOME_FAILED, True)
+
+
+async def test_a_container_that_may_not_start_is_removed(supervisor, dispatcher):
+    dispatcher.confirms = {"heartbeats"}
+    job = await dispatcher.assign()
+    await eventually(lambda: job.started)
+    assert (await container_of(job))["State"]["Status"] == "created"
+    dispatcher.reject(job)
+    await eventually(lambda: dispatcher.credits)
+    assert await container_of(job) is None
+
+
+async def test_a_container_that_cannot_be_deleted_holds_up_no_result_and_no_sweep(supervisor, dispatcher):
+    with failing(DockerContainer, "delete", "device or resource busy"):
+        job, end = await dispatcher.run("echo 1 > $FAIRSHARE_RESULT")
+        await supervisor.sweep()
+    assert (end.result, (await container_of(job))["State"]["Status"]) == (b"1", "exited")
+    await supervisor.sweep()
+    assert await container_of(job) is None
