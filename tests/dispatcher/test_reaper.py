@@ -1,6 +1,13 @@
 import asyncio
+from unittest.mock import Mock
 
+import pytest
+
+from fairshare.errors import UnavailableError
+from fairshare.protocol import worker_pb2 as pb
+from fairshare.store import erasure
 from fairshare.store.erasure import delete_tenant
+from fairshare.store.logs import BLOCK_BYTES
 from fairshare.store.policy import lock_policy
 from fairshare_reaper import passes
 from fairshare_reaper.passes import Reaper
@@ -9,7 +16,7 @@ from tests.support.waiting import eventually
 
 async def retain(stage):
     reaper = Reaper(stage.database)
-    while await reaper.retain_once():
+    while await reaper.erase_once() or await reaper.prune_once():
         pass
 
 
@@ -59,6 +66,26 @@ async def test_retention_erases_ended_jobs_and_dead_agents_and_keeps_the_totals(
     assert await stage.column("SELECT id FROM jobs ORDER BY id") == waiting
     assert await stage.column("SELECT total FROM batches") == [3]
     assert await stage.rows("SELECT * FROM usage_totals") == totals
+
+
+async def test_large_logs_are_erased_in_steps_that_a_timeout_does_not_undo(stage, monkeypatch):
+    async def time_out_after_a_step(*arguments, real=erasure._erase_some):
+        patch.setattr(erasure, "_erase_some", Mock(side_effect=TimeoutError))
+        return await real(*arguments)
+
+    agent, work = await stage.running()
+    await agent.send(logs=[pb.Logs(job=work.job, attempt=1, data=b"x" * 10 * BLOCK_BYTES)])
+    assert await agent.finish(work)
+    monkeypatch.setattr(erasure, "LOG_ROWS_AT_ONCE", 3)
+    left = "SELECT count(*) FROM logs UNION ALL SELECT count(*) FROM jobs"
+    with monkeypatch.context() as patch, pytest.raises(UnavailableError):
+        patch.setattr(erasure, "_erase_some", time_out_after_a_step)
+        async with stage.database.connection() as connection:
+            await erasure.erase_jobs(connection, [work.job])
+    assert await stage.column(left) == [7, 1]
+    async with stage.database.connection() as connection:
+        assert await erasure.erase_jobs(connection, [work.job]) == 1
+    assert await stage.column(left) == [0, 0]
 
 
 async def test_a_deleted_tenant_is_erased_once_its_running_job_stops(stage):

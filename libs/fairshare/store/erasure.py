@@ -10,39 +10,59 @@ from fairshare.store.notifications import Channel, notify
 from fairshare.store.rounds.cancel import cancel_jobs
 from fairshare.store.webhooks import delete_webhooks_of
 
+LOG_ROWS_AT_ONCE = 4_000
+
 
 async def erase_jobs(connection: Connection, job_ids: Sequence[str]) -> int:
     """Erase those of these jobs that have ended, and each batch that this empties. Returns how many.
 
     Call it outside a transaction, with at most 1,000 ids. The caller checks whose jobs they are.
     """
-    async with transaction(connection, "BEGIN; SET LOCAL enable_seqscan = off"):
-        [(count, batch_ids)] = await connection.fetch(
-            """
-            WITH ended AS (
-                SELECT id FROM jobs WHERE id = ANY($1::text[]::uuid[]) AND finished_at IS NOT NULL
-                ORDER BY id FOR UPDATE
-            ),
-            erased AS (
-                DELETE FROM jobs WHERE id = ANY(ARRAY(SELECT id FROM ended)) RETURNING id, batch_id, labels
-            ),
-            runs AS (DELETE FROM attempts WHERE job_id = ANY(ARRAY(SELECT id FROM erased))),
-            output AS (DELETE FROM logs WHERE job_id = ANY(ARRAY(SELECT id FROM erased))),
-            keys AS (DELETE FROM idempotency_keys WHERE subject_id = ANY(ARRAY(SELECT id FROM erased))),
-            unlabelled AS (
-                DELETE FROM job_labels WHERE ctid = ANY(ARRAY(
-                    SELECT (SELECT ctid FROM job_labels WHERE label = key || '=' || value AND job_id = id)
-                    FROM erased, jsonb_each_text(labels)
-                ))
-            )
-            SELECT count(*), array_agg(DISTINCT batch_id::text) FILTER (WHERE batch_id IS NOT NULL)
-            FROM erased
-            """,
-            job_ids,
+    count = None
+    while count is None:
+        async with transaction(connection, "BEGIN; SET LOCAL enable_seqscan = off"):
+            count = await _erase_some(connection, job_ids)
+    return count
+
+
+async def _erase_some(connection: Connection, job_ids: Sequence[str]) -> int | None:
+    """None while their logs, which can be gigabytes, are not all gone."""
+    [(done, count, batch_ids)] = await connection.fetch(
+        """
+        WITH ended AS (
+            SELECT id FROM jobs WHERE id = ANY($1::text[]::uuid[]) AND finished_at IS NOT NULL
+            ORDER BY id FOR UPDATE
+        ),
+        output AS (
+            DELETE FROM logs WHERE ctid = ANY(ARRAY(
+                SELECT ctid FROM logs WHERE job_id = ANY(ARRAY(SELECT id FROM ended))
+                ORDER BY job_id LIMIT $2
+            ))
+            RETURNING 1
+        ),
+        logs_gone AS (SELECT count(*) < $2 AS done FROM output),
+        erased AS (
+            DELETE FROM jobs WHERE id = ANY(ARRAY(SELECT id FROM ended, logs_gone WHERE done))
+            RETURNING id, batch_id, labels
+        ),
+        runs AS (DELETE FROM attempts WHERE job_id = ANY(ARRAY(SELECT id FROM erased))),
+        keys AS (DELETE FROM idempotency_keys WHERE subject_id = ANY(ARRAY(SELECT id FROM erased))),
+        unlabelled AS (
+            DELETE FROM job_labels WHERE ctid = ANY(ARRAY(
+                SELECT (SELECT ctid FROM job_labels WHERE label = key || '=' || value AND job_id = id)
+                FROM erased, jsonb_each_text(labels)
+            ))
         )
-        if batch_ids:
-            await _erase_empty_batches(connection, batch_ids)
-    return int(count)
+        SELECT (SELECT done FROM logs_gone), count(*),
+            array_agg(DISTINCT batch_id::text) FILTER (WHERE batch_id IS NOT NULL)
+        FROM erased
+        """,
+        job_ids,
+        LOG_ROWS_AT_ONCE,
+    )
+    if batch_ids:
+        await _erase_empty_batches(connection, batch_ids)
+    return count if done else None
 
 
 async def _erase_empty_batches(connection: Connection, batch_ids: list[str]) -> None:

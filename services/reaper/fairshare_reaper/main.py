@@ -36,15 +36,16 @@ async def serve(settings: ReaperSettings, stopping: asyncio.Event) -> None:
                 await asyncio.wait_for(stopping.wait(), interval_seconds)
 
     async with (
-        Database.open(settings.database_url, max_connections=2) as database,
+        Database.open(settings.database_url, max_connections=3) as database,
         asyncio.TaskGroup() as tasks,
     ):
         reaper = Reaper(database)
         ready_when(lambda: reaper.ready)
         log.info("started")
-        # Apart, so that a long deletion never delays the expiry of a lease.
+        # Apart, so that a long deletion never delays the expiry of a lease, or the pruning of hot tables.
         tasks.create_task(repeat(reaper.expire_once, settings.reaper_interval_seconds))
-        tasks.create_task(repeat(reaper.retain_once, 5 * settings.reaper_interval_seconds))
+        tasks.create_task(repeat(reaper.erase_once, 5 * settings.reaper_interval_seconds))
+        tasks.create_task(repeat(reaper.prune_once, 5 * settings.reaper_interval_seconds))
         if settings.metrics_listen:
             tasks.create_task(repeat(Surveyor(database).survey_once, 5 * settings.reaper_interval_seconds))
 

@@ -1,11 +1,11 @@
-"""The reaper's two passes. Each handles bounded batches and says whether more may be waiting."""
+"""The reaper's passes. Each handles bounded batches and says whether more may be waiting."""
 
 from dataclasses import asdict
 
 import structlog
 
 from fairshare.store import changes, retention
-from fairshare.store.database import Database, transaction
+from fairshare.store.database import Connection, Database, transaction
 from fairshare.store.deliveries import prune_deliveries
 from fairshare.store.erasure import erase_deleted_tenants
 from fairshare.store.outbox import prune_events
@@ -36,17 +36,23 @@ class Reaper:
             log.warning("expired", **counts)
         return sum(counts.values()) >= BATCH
 
-    async def retain_once(self) -> bool:
+    async def erase_once(self) -> bool:
         async with self._database.connection() as connection:
-            seconds = (await load_catalog(connection)).policy.scheduler.retention_seconds
             self._after = await retention.erase_old_jobs(
-                connection, seconds, self._after or retention.START, BATCH
+                connection, await _retention_seconds(connection), self._after or retention.START, BATCH
             )
-            counts = [
-                await changes.drop_old(connection, BATCH),
-                await erase_deleted_tenants(connection, BATCH),
-            ]
+            erased = await erase_deleted_tenants(connection, BATCH)
+        return self._after is not None or erased >= BATCH
+
+    async def prune_once(self) -> bool:
+        async with self._database.connection() as connection:
+            seconds = await _retention_seconds(connection)
+            counts = [await changes.drop_old(connection, BATCH)]
             for prune in (prune_deliveries, prune_events):
                 async with transaction(connection):
                     counts.append(await prune(connection, seconds, BATCH))
-        return self._after is not None or max(counts) >= BATCH
+        return max(counts) >= BATCH
+
+
+async def _retention_seconds(connection: Connection) -> float:
+    return (await load_catalog(connection)).policy.scheduler.retention_seconds
