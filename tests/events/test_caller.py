@@ -47,13 +47,14 @@ def target(url, is_operators=False):
 
 async def call(url, **options):
     async with caller("127.0.0.1", **options) as opened:
-        return await opened.deliver(target(url), EVENT)
+        failure = await opened.deliver(target(url), EVENT)
+    return failure and failure.cause
 
 
 @pytest.mark.parametrize("host", ["hooks.test", "127.0.0.1", "0x7f000001", "[::ffff:127.0.0.1]"])
 async def test_a_tenants_call_is_checked_at_the_address_that_it_connects_to(receiver, host):
     async with caller() as opened:
-        assert await opened.deliver(target(f"http://{host}:{receiver.port}"), EVENT) == REFUSAL
+        assert (await opened.deliver(target(f"http://{host}:{receiver.port}"), EVENT)).cause == REFUSAL
     assert not receiver.calls
 
 
@@ -68,7 +69,7 @@ async def test_a_tenant_cannot_use_the_operators_open_connection(receiver):
     url = f"http://hooks.test:{receiver.port}"
     async with caller() as opened:
         assert await opened.deliver(target(url, is_operators=True), EVENT) is None
-        assert await opened.deliver(target(url), EVENT) == REFUSAL
+        assert (await opened.deliver(target(url), EVENT)).cause == REFUSAL
     assert len(receiver.calls) == 1
 
 

@@ -1,6 +1,7 @@
 import asyncio
 import random
 
+import pytest
 from standardwebhooks import Webhook
 
 from fairshare.store.deliveries import FAN_OUT_EVENTS
@@ -166,9 +167,34 @@ async def test_a_full_replica_gives_each_webhook_a_turn(outbox, relay, receiver,
         assert len(flooded.calls) < len(flood)
 
 
-async def test_a_receiver_that_is_down_is_called_in_bursts(outbox, relay, receiver):
-    receiver.answer = always(500)
+async def test_one_tenants_refused_events_do_not_rest_an_operators_webhook(outbox, relay, receiver):
+    async def refuse_acme(_, event):
+        return 500 if event["data"]["tenant"] == "acme" else 204
+
+    receiver.answer = refuse_acme
+    await relay.tenant("other")
     await receiver.register(relay.admin, ADMIN)
+    refused = await outbox.emit(10 * DOWN_AFTER_FAILURES)
+    await eventually(lambda: len(receiver.calls) >= len(refused))
+    await eventually(lambda: relay.sql("SELECT FROM webhooks WHERE holder IS NULL"))
+    assert not await relay.sql("SELECT FROM webhooks WHERE failures_in_a_row > 0")
+    await receiver.has_accepted(await outbox.emit(tenant="other"))
+
+
+async def test_registering_waits_for_events_that_the_webhook_will_not_get(outbox, relay, receiver):
+    async with outbox.uncommitted():
+        await outbox.emit()
+        registering = asyncio.create_task(receiver.register(relay.admin, ADMIN))
+        await eventually(lambda: relay.sql("SELECT FROM webhooks"))
+        await eventually(lambda: relay.state.events.horizon._unsettled)
+        assert not registering.done()
+    assert (await registering)["secret"]
+
+
+@pytest.mark.parametrize(("is_operators", "status"), [(True, 503), (False, 500)])
+async def test_a_receiver_that_is_down_is_called_in_bursts(outbox, relay, receiver, is_operators, status):
+    receiver.answer = always(status)
+    await receiver.register(*((relay.admin, ADMIN) if is_operators else (await relay.tenant("acme"),)))
     ids = await outbox.emit(300)
     resting = "SELECT FROM webhooks WHERE holder IS NULL AND held_until > now() AND failures_in_a_row >= $1"
     await eventually(lambda: relay.sql(resting, DOWN_AFTER_FAILURES))

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager, suppress
 
 import pytest
 
-from fairshare.store.outbox import PAGE_RESULT_BYTES, prune_events, read_page
+from fairshare.store.outbox import PAGE_BYTES, prune_events, read_page
 from fairshare_api.events import live, streams
 from tests.events.outbox import LIFE
 from tests.support.waiting import eventually
@@ -103,7 +103,7 @@ async def test_a_result_stays_one_line_with_every_digit(acme, outbox):
 
 
 async def test_a_page_is_bounded_by_the_size_of_its_results(api, acme, outbox):
-    result = json.dumps("x" * (PAGE_RESULT_BYTES // 2)).encode()
+    result = json.dumps("x" * (PAGE_BYTES // 2)).encode()
     jobs = [await outbox.job(state="completed", result=result) for _ in range(5)]
     ids = await outbox.emit(jobs, ["job.completed"])
     async with api.database.connection() as connection:

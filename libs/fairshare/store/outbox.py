@@ -14,7 +14,7 @@ from typing import NamedTuple
 from fairshare.store.database import Connection
 
 PAGE_EVENTS = 200
-PAGE_RESULT_BYTES = 256 * 1024
+PAGE_BYTES = 256 * 1024
 
 NEWEST_ID = "(SELECT greatest((SELECT max(id) FROM events), pruned_through) FROM outbox)"
 
@@ -107,7 +107,7 @@ async def tenants_with_events(connection: Connection, after_id: int, through_id:
 async def read_page(
     connection: Connection, tenant_id: int | None, after_id: int, through_id: int
 ) -> list[Event]:
-    """The next events of one tenant or of all, bounded in number and in the size of their results."""
+    """The next events of one tenant or of all, bounded in number and in the size of results and labels."""
     # With a plain `=`, a quiet tenant's read could use the primary key and pass over all others' events.
     scope = (
         "$1::bigint IS NULL AND id > $2 AND id <= $3 ORDER BY id"
@@ -117,19 +117,21 @@ async def read_page(
     rows = await connection.fetch(
         f"""
         WITH sized AS (
-            SELECT events.*, CASE WHEN {_ENDS_JOB} THEN (
-                SELECT length(result) FROM jobs WHERE id = events.subject_id
-            ) END AS result_bytes
+            SELECT events.*, (
+                SELECT coalesce(CASE WHEN {_ENDS_JOB} THEN length(result) END, 0)
+                    + coalesce(octet_length(labels::text), 0)
+                FROM jobs WHERE id = events.subject_id
+            ) AS bytes
             FROM (SELECT * FROM events WHERE {scope} LIMIT {PAGE_EVENTS}) events
         ),
         chosen AS (
             SELECT * FROM (
-                SELECT *, sum(result_bytes) OVER (
+                SELECT *, sum(bytes) OVER (
                     ORDER BY id ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
                 ) AS earlier_bytes
                 FROM sized
             ) summed
-            WHERE coalesce(earlier_bytes, 0) < {PAGE_RESULT_BYTES}
+            WHERE coalesce(earlier_bytes, 0) < {PAGE_BYTES}
         )
         {_DESCRIBED}
         """,

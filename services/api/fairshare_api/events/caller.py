@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from typing import Self
+from typing import NamedTuple, Self
 
 import aiohttp
 import structlog
@@ -24,6 +24,14 @@ _MAX_REPLY_BYTES = 16 * 1024
 _REPLY_BODY_SECONDS = 1
 # Under the five seconds after which common servers close an idle connection.
 _KEEP_ALIVE_SECONDS = 4
+_OVERLOADED = (408, 429, 502, 503, 504)
+
+
+class Failure(NamedTuple):
+    cause: str
+    """In words that the webhook's owner may see."""
+    of_this_event: bool = False
+    """The receiver is up, and may well accept the next event."""
 
 
 class Caller:
@@ -43,8 +51,7 @@ class Caller:
         async with _session(resolver, None) as operators, _session(resolver, guard) as tenants:
             yield cls(operators, tenants, timeout_seconds)
 
-    async def deliver(self, target: Target, event: Event) -> str | None:
-        """Returns why it failed, in words that the webhook's owner may see; None if it succeeded."""
+    async def deliver(self, target: Target, event: Event) -> Failure | None:
         about: tracing.Attributes = {
             "job" if event.type.startswith("job.") else "batch": event.subject_id,
             "attempt": event.attempt,
@@ -53,14 +60,15 @@ class Caller:
         }
         with tracing.within("webhook", event.traceparent, about) as span:
             span.kind = "client"
-            span.error = error = await self._call(target, event, span.traceparent)
+            failure = await self._call(target, event, span.traceparent)
+            span.error = error = failure.cause if failure else None
         owner = "operator" if target.is_operators else "tenant"
         metrics.WEBHOOK_CALLS.values[owner, "failed" if error else "delivered"] += 1
         if error:
             log.info("webhook call failed", **about, trace=tracing.trace_of(event.traceparent), cause=error)
-        return error
+        return failure
 
-    async def _call(self, target: Target, event: Event, traceparent: str) -> str | None:
+    async def _call(self, target: Target, event: Event, traceparent: str) -> Failure | None:
         body = encode_event(event)
         # With the subject, because a database restored from a backup draws some event ids again.
         headers = signed_headers(target.secret, f"evt_{event.id}_{event.subject_id}", body)
@@ -74,12 +82,14 @@ class Caller:
             ):
                 await _discard_body(reply)
         except TimeoutError:
-            return f"no reply within {self._timeout_seconds:g} s"
+            return Failure(f"no reply within {self._timeout_seconds:g} s")
         except (aiohttp.ClientError, OSError, ValueError) as error:
-            return _describe(error)
+            return Failure(_describe(error))
         if 300 <= reply.status < 400:
-            return f"HTTP {reply.status}; redirects are not followed"
-        return None if 200 <= reply.status < 300 else f"HTTP {reply.status}"
+            return Failure(f"HTTP {reply.status}; redirects are not followed")
+        if 200 <= reply.status < 300:
+            return None
+        return Failure(f"HTTP {reply.status}", of_this_event=reply.status not in _OVERLOADED)
 
 
 def _session(resolver: AbstractResolver, guard: AddressGuard | None) -> aiohttp.ClientSession:

@@ -5,11 +5,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import NoReturn
 
+from fairshare.errors import UnavailableError
 from fairshare.store.database import Connection, Database
 from fairshare.store.outbox import Head, read_head, tenants_with_events
 from fairshare_api.events.loop import run_when_woken
 
 _PAUSE_SECONDS = 0.025
+_SETTLE_TIMEOUT_SECONDS = 10
 # Past this, waking every watcher is cheaper than finding out whose the events are.
 _MAX_EVENTS_TO_SORT = 20_000
 
@@ -36,11 +38,16 @@ class Horizon:
                 del self._flags[tenant_id]
 
     async def reach(self, event_id: int) -> None:
+        """Afterwards, whatever a reader cannot see yet has an event with a higher id."""
         moved = asyncio.Event()
-        with self.watch(None, moved):
-            while self.settled_id < event_id:
-                await moved.wait()
-                moved.clear()
+        try:
+            with self.watch(None, moved):
+                async with asyncio.timeout(_SETTLE_TIMEOUT_SECONDS):
+                    while self.settled_id < event_id:
+                        await moved.wait()
+                        moved.clear()
+        except TimeoutError:
+            raise UnavailableError("a writer of the outbox has not ended") from None
 
     def wake(self) -> None:
         if self._flags:

@@ -22,7 +22,7 @@ from fairshare.store import deliveries
 from fairshare.store.database import Connection, Database
 from fairshare.store.deliveries import Delivery, Failed, Release, Target
 from fairshare.store.outbox import Event, read_events
-from fairshare_api.events.caller import Caller
+from fairshare_api.events.caller import Caller, Failure
 from fairshare_api.events.horizon import Horizon
 from fairshare_api.events.loop import POLL_SECONDS, run_when_woken
 
@@ -178,20 +178,21 @@ class Relay:
     async def _send(self, turn: _Turn, owed: list[tuple[Delivery, Event | None]]) -> _Outcome:
         delivered: list[Delivery] = []
         for delivery, event in owed:
-            error = await self._try(turn.target, event) if event else None
-            if error is not None:
-                turn.failures_in_a_row += 1
-                return delivered, Failed(delivery, error, retry_in_seconds(delivery.failures + 1))
+            if failure := await self._try(turn.target, event) if event else None:
+                # An operator's webhook must not rest for one tenant's events, as all others' would wait.
+                if not (failure.of_this_event and turn.target.is_operators):
+                    turn.failures_in_a_row += 1
+                return delivered, Failed(delivery, failure.cause, retry_in_seconds(delivery.failures + 1))
             turn.failures_in_a_row = 0
             delivered.append(delivery)
         return delivered, None
 
-    async def _try(self, target: Target, event: Event) -> str | None:
+    async def _try(self, target: Target, event: Event) -> Failure | None:
         try:
             return await self._caller.deliver(target, event)
         except Exception:
             log.exception("delivery failed", webhook=target.webhook_id, event_id=event.id)
-            return "a fault in Fairshare; the API's log has the details"
+            return Failure("a fault in Fairshare; the API's log has the details", of_this_event=True)
 
     def _wake_after(self, seconds: float) -> None:
         if seconds <= POLL_SECONDS:

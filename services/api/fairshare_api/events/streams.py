@@ -8,7 +8,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Header, Query, Request, Response
 
-from fairshare.errors import InvalidError, UnavailableError
+from fairshare.errors import InvalidError
 from fairshare.store.outbox import Event, read_page, read_span
 from fairshare_api import openapi
 from fairshare_api.auth import ADMIN, CurrentTenant, Db
@@ -23,7 +23,6 @@ router = APIRouter(tags=["events"], default_response_class=Response)
 MEDIA_TYPE = "text/event-stream"
 KEEP_ALIVE_SECONDS = 15
 MAX_EVENT_ID = 2**63 - 1
-_SETTLE_TIMEOUT_SECONDS = 10
 _STREAM = openapi.content(str, MEDIA_TYPE)
 
 # In JSON the first two can only be white space, and the rest, at which some readers split, only text.
@@ -54,7 +53,7 @@ class _Subscription:
         async with self.db.connection() as connection:
             pruned_through, newest_id = await read_span(connection)
         if after_id is None:
-            await self._settle(newest_id)
+            await self.api.events.horizon.reach(newest_id)
             return newest_id
         if after_id > newest_id:
             raise InvalidError(f"there is no event {after_id} yet; connect without an id to start from now")
@@ -65,13 +64,6 @@ class _Subscription:
                 f"some events after {after_id} are past retention; list the jobs instead",
             )
         return after_id or pruned_through
-
-    async def _settle(self, event_id: int) -> None:
-        """So that whatever a reader cannot yet see when the reply begins is in the stream."""
-        try:
-            await asyncio.wait_for(self.api.events.horizon.reach(event_id), _SETTLE_TIMEOUT_SECONDS)
-        except TimeoutError:
-            raise UnavailableError("a writer of the outbox has not ended") from None
 
     async def _follow(self, tenant_id: int | None, after_id: int) -> AsyncGenerator[bytes, None]:
         horizon, grown = self.api.events.horizon, asyncio.Event()

@@ -11,6 +11,7 @@ from pydantic import Field
 from fairshare.config.fields import Model
 from fairshare.signing import spell_secret
 from fairshare.store import webhooks
+from fairshare.store.outbox import read_span
 from fairshare.store.webhooks import Failure, Webhook
 from fairshare_api.auth import ADMIN, CurrentTenant, Db
 from fairshare_api.events.addresses import parse_url
@@ -89,8 +90,10 @@ def _routes(router: APIRouter, noun: str, owner: Callable[..., Awaitable[int | N
             webhook, secret = await webhooks.create_webhook(
                 connection, tenant_id, str(url), new_secret, event_types, idempotency_key
             )
+            newest_id = (await read_span(connection)).newest_id
         if (webhook.url, webhook.event_types) != (str(url), event_types):
             raise RefusedError(422, "key_reused", "this Idempotency-Key was used for a different webhook")
+        await api.events.horizon.reach(newest_id)
         response.status_code = 201 if secret == new_secret else 200
         return NewWebhook(**vars(webhook), secret=spell_secret(secret))
 
