@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from fairshare.config.file import Config
+from fairshare.config.file import KEY_DEPTH, Config
 from fairshare.config.policy import PolicySettings
 from fairshare.config.rules import rules
 from fairshare.core.fleet import check_fleet
@@ -53,18 +53,17 @@ async def apply(
                 await store.save_job_types(connection, job_types)
             if changed_plans := _changed(old.tenants, new.tenants):
                 await store.save_plans(connection, changed_plans)
-    return list(_differences("", old.model_dump(mode="json"), new.model_dump(mode="json"), changes))
+    return list(_differences((), old.model_dump(mode="json"), new.model_dump(mode="json"), changes))
 
 
 def _changed(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in new.items() if old.get(name) != value}
 
 
-def _differences(key: str, old: Any, new: Any, named: Any) -> Iterator[Difference]:
+def _differences(key: tuple[str, ...], old: Any, new: Any, named: Any) -> Iterator[Difference]:
     """Only the keys that the file names, so that a new job type does not list all its defaults."""
-    if isinstance(named, dict) and isinstance(new, dict) and not key.endswith(".payload_schema"):
+    if isinstance(named, dict) and isinstance(new, dict) and len(key) < KEY_DEPTH:
         for name in named:
-            inner = f"{key}.{name}" if key else name
-            yield from _differences(inner, (old or {}).get(name), new.get(name), named[name])
+            yield from _differences((*key, name), (old or {}).get(name), new.get(name), named[name])
     elif old != new:
-        yield Difference(key, old, new)
+        yield Difference(".".join(key), old, new)

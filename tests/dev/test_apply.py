@@ -26,12 +26,21 @@ async def test_changes_only_what_is_named(database_url, database):
 
     assert list(map(str, differences)) == [
         '~ tenants.acme.tier = "gold" (was "trial")',
-        '+ job_types.echo.env.B = "2"',
+        '~ job_types.echo.env = {"B": "2"} (was {"A": "1"})',
     ]
     catalog, plans = await stored(database)
     assert catalog.policy.scheduler.half_life == 86_400
-    assert catalog.job_types["echo"].env == {"A": "1", "B": "2"}
+    assert catalog.job_types["echo"].env == {"B": "2"}
     assert (plans["acme"].tier, plans["acme"].max_running, plans["zenith"].tier) == ("gold", 3, "gold")
+
+
+async def test_false_turns_an_option_off(database_url, database):
+    await apply(database_url, FIRST | {"scheduler": {"preempt_after_seconds": 2}})
+    off = {"scheduler": {"preempt_after_seconds": False}, "tenants": {"acme": {"max_running": False}}}
+    assert len(await apply(database_url, off | {"tiers": {"free": {"max_running": False}}})) == 3
+    catalog, plans = await stored(database)
+    assert catalog.policy.scheduler.preempt_after_seconds is None
+    assert (catalog.policy.tiers["free"].max_running, plans["acme"].max_running) == (None, None)
 
 
 async def test_a_dry_run_stores_nothing_and_a_repeat_changes_nothing(database_url, database):
@@ -49,6 +58,9 @@ async def test_a_dry_run_stores_nothing_and_a_repeat_changes_nothing(database_ur
         ({"acme": {"tier": "glod"}}, "did you mean 'gold'"),
         ({"acme": {"teir": "gold"}}, "did you mean 'tier'"),
         ({"a\0b": {"tier": "gold"}}, "should match pattern"),
+        ({"acme": {"tier": "gold", "max_running": True}}, "max_running takes a value, not true"),
+        ({"acme": {"tier": "gold", "multiplier": False}}, "multiplier takes a value, not false"),
+        ({"acme": {"tier": "gold", "max_inflight_cpu_seconds": "off"}}, "false turns an option off"),
         ([{"tier": "gold"}], "tenants"),
     ],
 )

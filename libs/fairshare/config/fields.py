@@ -28,6 +28,10 @@ _DURATION = re.compile(
 def _to_seconds(value: object) -> object:
     if isinstance(value, str) and (match := _DURATION.fullmatch(value.lower())):
         return float(match[1]) * _UNIT_SECONDS[match[2][0]]
+    if isinstance(value, str) and not value.strip().replace(".", "", 1).isdigit():
+        raise ValueError(
+            'write seconds, or one number and a unit, as in "90 minutes"; false turns an option off'
+        )
     return value
 
 
@@ -66,11 +70,19 @@ class Model(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, data: Any, info: ValidationInfo) -> Any:
-        if isinstance(data, dict):
-            if info.context == STORED:
-                return {key: value for key, value in data.items() if key in cls.model_fields}
-            for key in data:
-                if key not in cls.model_fields:
-                    raise ValueError(f"unknown key {key[:64]!r}; {nearest(key[:64], list(cls.model_fields))}")
-        return data
+    def _check_keys(cls, data: Any, info: ValidationInfo) -> Any:
+        if not isinstance(data, dict):
+            return data
+        fields = cls.model_fields
+        if info.context == STORED:
+            return {key: value for key, value in data.items() if key in fields}
+        unset: dict[str, None] = {}
+        for key, value in data.items():
+            if key not in fields:
+                raise ValueError(f"unknown key {key[:64]!r}; {nearest(key[:64], list(fields))}")
+            if isinstance(value, bool) and fields[key].annotation is not bool:
+                # TOML has no null, so false stands for it. As a number, true would pass for 1.
+                if value or fields[key].default is not None:
+                    raise ValueError(f"{key} takes a value, not {str(value).lower()}")
+                unset[key] = None
+        return data | unset

@@ -15,6 +15,9 @@ from fairshare.config.policy import PolicySettings
 from fairshare.config.tenant import TenantSettings
 from fairshare.errors import InvalidError
 
+KEY_DEPTH = 3
+"""As in `job_types.NAME.env`. A table at this depth is one value, which replaces the old one whole."""
+
 
 def require_known(kind: str, name: str, known: dict[str, Any]) -> None:
     if name not in known:
@@ -53,12 +56,11 @@ class Config(PolicySettings):
         return config
 
 
-def _merge(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+def _merge(old: dict[str, Any], new: dict[str, Any], depth: int = 1) -> dict[str, Any]:
     merged = dict(old)
     for key, value in new.items():
-        # A JSON Schema is one value: half of an old one mixed into a new one would mean something else.
-        mergeable = isinstance(value, dict) and isinstance(old.get(key), dict) and key != "payload_schema"
-        merged[key] = _merge(old[key], value) if mergeable else value
+        mergeable = depth < KEY_DEPTH and isinstance(value, dict) and isinstance(old.get(key), dict)
+        merged[key] = _merge(old[key], value, depth + 1) if mergeable else value
     return merged
 
 
