@@ -6,7 +6,7 @@ import signal
 import httpx
 import psutil
 
-from tests.dev.commands import read_until, refusal, running
+from tests.dev.commands import read_until, refusal, running, succeeds
 from tests.support.processes import living
 from tests.support.waiting import wait_until
 
@@ -46,6 +46,10 @@ def test_runs_jobs_and_keeps_data_keys_and_ports(tmp_path):
         assert "another `fairshare dev` is using" in refusal("dev", "--dir", directory)
         assert (directory / "env").stat().st_mode & 0o077 == 0
 
+        with dev(tmp_path / "second", "--port=0", "--no-agent", **env) as (_, second):
+            assert second["FAIRSHARE_DATABASE_URL"] != env["FAIRSHARE_DATABASE_URL"]
+        succeeds("admin", "workers", "drain", "1", **env)
+
         family = psutil.Process(command.pid).children(recursive=True)
         os.killpg(command.pid, signal.SIGINT)
         assert command.wait() == 0
@@ -56,6 +60,8 @@ def test_runs_jobs_and_keeps_data_keys_and_ports(tmp_path):
     # As from a shell that has sourced the first run's file.
     with dev(directory, **env) as (command, same):
         assert same == env
+        assert "it is drained" in read_until(command.stdout, "Agent")
+        succeeds("admin", "workers", "resume", "1", **env)
         with as_tenant(env) as api:
             assert api.get(f"/v1/jobs/{job['id']}").json()["result"] == {"n": 1}
 

@@ -145,7 +145,7 @@ class LocalSystem:
             self._log(label),
             {**self.env, **self.agent_variables(), **env},
             None,
-            lambda: self._is_connected(name),
+            lambda: self.agent_state(name) in ("connected", "draining"),
         )
         return _launch(self.agents, agent)
 
@@ -216,14 +216,14 @@ class LocalSystem:
         except httpx.TransportError:
             return False
 
-    def _is_connected(self, agent: str) -> bool:
+    def agent_state(self, agent: str) -> str | None:
         if not self.apis:
             raise SetupError("only an API can tell whether an agent is connected; add one")
         try:
             workers = self.request("GET", "/v1/admin/workers").raise_for_status().json()["items"]
         except httpx.HTTPError:
-            return False
-        return any(w["name"].rpartition("/")[2] == agent and w["state"] == "connected" for w in workers)
+            return None
+        return next((w["state"] for w in workers if w["name"].rpartition("/")[2] == agent), None)
 
 
 def _module(kind: str) -> list[str]:

@@ -28,6 +28,7 @@ from fairshare.store.migrate import migrate
 
 TENANT = "dev"
 
+_PRIVATE_URL = "FAIRSHARE_DEV_DATABASE_URL"
 _MAX_RESTARTS_A_MINUTE = 10
 
 
@@ -66,7 +67,7 @@ def run_dev(options: Options) -> None:
         state.api_key = _tenant_key(system, state.api_key)
         write_atomically(state_file, msgspec.json.encode(state))
         stack.callback(env_file.unlink, missing_ok=True)
-        write_atomically(env_file, _env_lines(system, state).encode())
+        write_atomically(env_file, _env_lines(system, state, postgres).encode())
         print(_summary(options, system, postgres), flush=True)
 
         servers = {postgres.process: postgres.spawn} if postgres else {}
@@ -116,8 +117,8 @@ def _start(options: Options, state: State, stack: ExitStack) -> tuple[LocalSyste
     slots = {} if options.slots is None else parse_slots(options.slots)
     postgres = Postgres(options.directory / "postgres", state.postgres_port)
     url = os.environ.get("FAIRSHARE_DATABASE_URL")
-    # With our own password in it, the address is from this folder's `env` file.
-    if not url or postgres.password in url:
+    # An address from an `env` file, this folder's or another's, is not one that the user chose.
+    if not url or postgres.password in url or url == os.environ.get(_PRIVATE_URL):
         url = stack.enter_context(postgres).url
     migrate(url)
 
@@ -141,12 +142,13 @@ def _tenant_key(system: LocalSystem, key: str) -> str:
     return system.add_key(TENANT)
 
 
-def _env_lines(system: LocalSystem, state: State) -> str:
+def _env_lines(system: LocalSystem, state: State, postgres: Postgres | None) -> str:
     variables = {
         "FAIRSHARE_URL": system.url,
         "FAIRSHARE_ADMIN_TOKEN": state.admin_token,
         "FAIRSHARE_API_KEY": state.api_key,
         "FAIRSHARE_DATABASE_URL": system.database_url,
+        **({_PRIVATE_URL: postgres.url} if postgres else {}),
         **system.agent_variables(),
     }
     return "".join(f"{name}={shlex.quote(value)}\n" for name, value in variables.items())
@@ -155,6 +157,8 @@ def _env_lines(system: LocalSystem, state: State) -> str:
 def _summary(options: Options, system: LocalSystem, postgres: Postgres | None) -> str:
     how = "containers" if options.runtime == "docker" else "plain processes, with no isolation"
     agent = f"{options.slots}, running jobs as {how}" if options.slots else "none; start `fairshare-agent`"
+    if any(system.agent_state(each.name) == "draining" for each in system.agents):
+        agent += "; it is drained, and takes no job until `fairshare admin workers resume`"
     return f"""\
 Fairshare is ready. Ctrl-C stops it.
 
