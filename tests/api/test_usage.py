@@ -3,6 +3,7 @@ import csv
 from pytest import approx
 
 from fairshare.protocol import worker_pb2 as pb
+from fairshare.store import usage as store
 from tests.api.running import read, start, submit
 
 
@@ -29,7 +30,7 @@ async def test_totals_equal_the_attempts_and_outlive_them(api, acme, stage):
     assert await read(await api.tenant("acme"), "/v1/usage") == {"items": []}
 
 
-async def test_ranges_groups_and_csv_across_many_tenants(api, acme):
+async def test_ranges_groups_and_csv_across_many_tenants(api, acme, monkeypatch):
     await api.sql("INSERT INTO tenants (name, tier) SELECT 't' || n, 'free' FROM generate_series(1, 449) n")
     await api.sql(
         """
@@ -52,5 +53,11 @@ async def test_ranges_groups_and_csv_across_many_tenants(api, acme):
     ]
     hours = await acme.get("/v1/usage?format=csv&group_by=hour,outcome&from=2030-02-01T01:00:00%2B01:00")
     assert hours.text.splitlines()[1] == "2030-02-01T00:00:00Z,completed,1,1.5,2.0"
+    groups = ("day,tenant,outcome", "hour,tier,type")
+    whole = [await read(api.admin, "/v1/admin/usage", group_by=keys) for keys in groups]
+    assert [len(usage["items"]) for usage in whole] == [1_800, 4]
+    for keys, usage, page_rows in zip(groups, whole, (99, 1), strict=True):
+        monkeypatch.setattr(store, "PAGE_ROWS", page_rows)
+        assert await read(api.admin, "/v1/admin/usage", group_by=keys) == usage
     for query, cause in (("from=2030-01-01T00:30:00Z", "whole UTC hours"), ("form=2030-01-01", "form")):
         assert cause in (await acme.get(f"/v1/usage?{query}")).json()["detail"]

@@ -10,6 +10,7 @@ from fairshare.store.database import Connection, to_ms
 Dimension = Literal["day", "hour", "tenant", "tier", "type", "outcome"]
 
 AMOUNTS = ("attempts", "cpu_seconds", "slot_seconds")
+PAGE_ROWS = 10_000
 
 _KEYS: dict[Dimension, str] = {
     "day": "hour::date",
@@ -48,24 +49,31 @@ class TracedJob(NamedTuple):
 
 
 async def sum_usage(
-    connection: Connection, query: UsageQuery, tenant_ids: Sequence[int] | None
-) -> list[Sequence[Any]]:
-    """Rows of the dimensions and then `AMOUNTS`. No `tenant_ids` means all tenants."""
-    keys = ", ".join(_KEYS[dimension] for dimension in query.group_by)
-    shown = keys.replace("tenant_id", "(SELECT name FROM tenants WHERE id = tenant_id)")
+    connection: Connection, query: UsageQuery, tenant_ids: Sequence[int] | None, after: Sequence[Any]
+) -> tuple[list[Sequence[Any]], Sequence[Any]]:
+    """A page of rows of the dimensions and then `AMOUNTS`, and the next page's `after`, empty at the end.
+
+    No `tenant_ids` means all tenants.
+    """
+    shown = ", ".join(_KEYS[dimension] for dimension in query.group_by)
+    shown = shown.replace("tenant_id", "(SELECT name FROM tenants WHERE id = tenant_id)")
+    # The tenant leads, as in the index, so that a page stops early.
+    keys = ", ".join(_KEYS[dimension] for dimension in sorted(query.group_by, key="tenant".__ne__))
+    later = f"({keys}) > ({', '.join(f'${5 + n}' for n in range(len(after)))})" if after else "true"
     rows = await connection.fetch(
         f"""
-        SELECT {shown}, sum(attempts)::bigint, sum(cpu_ms)::float8 / 1000, sum(slot_ms)::float8 / 1000
+        SELECT {shown}, sum(attempts)::bigint, sum(cpu_ms)::float8 / 1000, sum(slot_ms)::float8 / 1000, {keys}
         FROM usage_totals
         WHERE {"$1::bigint[] IS NULL" if tenant_ids is None else "tenant_id = ANY($1)"}
             AND hour >= coalesce($2::timestamptz, '-infinity')
             AND hour < coalesce($3::timestamptz, 'infinity')
-            AND (cardinality($4::text[]) = 0 OR outcome = ANY($4))
-        GROUP BY {keys} ORDER BY {keys}
+            AND (cardinality($4::text[]) = 0 OR outcome = ANY($4)) AND {later}
+        GROUP BY {keys} ORDER BY {keys} LIMIT {PAGE_ROWS}
         """,
-        *(tenant_ids, query.start, query.end, query.outcomes),
+        *(tenant_ids, query.start, query.end, query.outcomes, *after),
     )
-    return [tuple(row) for row in rows]
+    width = len(query.group_by) + len(AMOUNTS)
+    return [row[:width] for row in rows], rows[-1][width:] if len(rows) == PAGE_ROWS else ()
 
 
 async def billable_tenants(connection: Connection, name: str | None, after_id: int, limit: int) -> list[int]:

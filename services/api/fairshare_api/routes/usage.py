@@ -1,6 +1,6 @@
 """Usage for invoices."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from datetime import UTC, date, datetime
 from typing import Annotated, Any, Literal
 
@@ -84,13 +84,7 @@ async def get_usage(
     asked: Annotated[UsageParameters, Query()], request: Request, tenant: CurrentTenant, db: Db
 ) -> Response:
     """The sums of started attempts. Each counts in the UTC hour in which it ended."""
-
-    async def pages() -> AsyncIterator[Rows]:
-        async with db.connection() as connection:
-            rows = await store.sum_usage(connection, asked.query(), [tenant.id])
-        yield rows
-
-    return await _usage_reply(request, asked, pages())
+    return await _usage_reply(request, asked, _pages_of(db, asked.query(), [tenant.id]))
 
 
 @router.get("/admin/usage", responses=_USAGE, dependencies=[ADMIN_OR_APP])
@@ -103,16 +97,25 @@ async def get_all_usage(
 
 async def _usage_pages(db: Db, query: UsageQuery, name: str | None) -> AsyncIterator[Rows]:
     if name is None and "tenant" not in query.group_by:
-        async with db.connection() as connection:
-            rows = await store.sum_usage(connection, query, None)
-        yield rows
+        async for rows in _pages_of(db, query, None):
+            yield rows
         return
     ids = [0]
     while ids:
         async with db.connection() as connection:
             ids = await store.billable_tenants(connection, name, ids[-1], _TENANTS_AT_ONCE)
-            rows = await store.sum_usage(connection, query, ids)
+        async for rows in _pages_of(db, query, ids):
+            yield rows
+
+
+async def _pages_of(db: Db, query: UsageQuery, tenant_ids: list[int] | None) -> AsyncIterator[Rows]:
+    after: Sequence[Any] = ()
+    while True:
+        async with db.connection() as connection:
+            rows, after = await store.sum_usage(connection, query, tenant_ids, after)
         yield rows
+        if not after:
+            return
 
 
 async def _usage_reply(request: Request, asked: UsageParameters, pages: AsyncIterator[Rows]) -> Response:
