@@ -3,7 +3,8 @@ from datetime import UTC, datetime, timedelta
 
 from fairshare.protocol import worker_pb2 as pb
 from fairshare.store import job_search
-from tests.api.running import read, start, submit, submit_many
+from fairshare.store.jobs import PAGE_BYTES
+from tests.api.running import JOB, read, start, submit, submit_many
 
 
 async def listed(client, path="/v1/jobs", **filters):
@@ -97,6 +98,11 @@ async def test_a_page_of_large_jobs_is_cut_short_and_loses_none(acme):
     assert await listed(acme) == ids[::-1]
 
 
+async def test_labels_count_towards_the_size_of_a_page(acme):
+    await submit_many(acme, 300, labels={str(n): "😀" * 256 for n in range(32)})
+    assert len((await acme.get("/v1/jobs?limit=300")).content) < 1.1 * PAGE_BYTES
+
+
 async def test_bad_queries_and_ids_are_refused_with_their_cause(acme):
     for path, status, cause in [
         ("/v1/jobs?stat=queued", 422, "did you mean 'state'"),
@@ -145,6 +151,44 @@ async def test_bulk_cancel_and_retry_touch_only_the_chosen_jobs_and_only_once(ap
     retried = await api.sql("SELECT retry_of FROM jobs WHERE retry_of IS NOT NULL ORDER BY 1")
     assert [row[0] for row in retried] == chosen
     assert await bulk(api.admin, "/v1/admin/jobs/cancel", tenant="acme") == 601
+
+
+async def test_a_bulk_retry_skips_what_was_retried_alone_or_whose_retry_is_erased(acme):
+    by_hand, _ = await submit_many(acme, 2)
+    await acme.post("/v1/jobs/cancel?all=true")
+    await acme.post(f"/v1/jobs/{by_hand}/retry")
+    assert (await acme.post("/v1/jobs/retry?all=true")).json()["count"] == 1
+    for retry in await listed(acme, state="queued"):
+        await acme.post(f"/v1/jobs/{retry}/cancel")
+        await acme.delete(f"/v1/jobs/{retry}")
+    again = (await acme.post("/v1/jobs/retry?all=true")).json()
+    assert (again["count"], again["skipped"]) == (0, 2)
+
+
+async def test_one_full_queue_does_not_stop_a_retry_across_tenants(api, acme):
+    full = await api.tenant("full", max_queued=1)
+    await submit(acme), await submit(full)
+    await api.admin.post("/v1/admin/jobs/cancel?all=true")
+    blocker = await submit(full)
+    assert (await full.post("/v1/jobs/retry?all=true")).status_code == 429
+    first = (await api.admin.post("/v1/admin/jobs/retry?all=true")).json()
+    assert first == {"count": 1, "skipped": 0, "queue_full": 1, "next_cursor": None}
+
+    await full.post(f"/v1/jobs/{blocker}/cancel")
+    await full.delete(f"/v1/jobs/{blocker}")
+    second = (await api.admin.post("/v1/admin/jobs/retry?all=true")).json()
+    assert second == {"count": 1, "skipped": 1, "queue_full": 0, "next_cursor": None}
+
+
+async def test_a_repeated_batch_keeps_its_ids_in_place_after_an_erasure(acme):
+    async def send():
+        reply = await acme.post("/v1/batches", json={"jobs": [JOB] * 3}, headers={"Idempotency-Key": "k"})
+        return reply.json()["job_ids"]
+
+    ids = await send()
+    await acme.post(f"/v1/jobs/{ids[0]}/cancel")
+    await acme.delete(f"/v1/jobs/{ids[0]}")
+    assert (await send(), await listed(acme)) == (ids, ids[:0:-1])
 
 
 async def test_a_bulk_call_across_tenants_refuses_a_tenant_header_that_it_would_ignore(api, acme):

@@ -1,10 +1,12 @@
 import asyncio
 import codecs
+import socket
 from collections import Counter
 
 import pytest
 
 from fairshare.errors import UnavailableError
+from fairshare_api import gate, heads
 from fairshare_api.batcher import Batcher
 from tests.api.harness import running_replica
 from tests.api.running import JOB, submit
@@ -80,6 +82,65 @@ async def test_a_wait_whose_caller_has_gone_frees_its_place(database_url):
             return (await acme.post("/v1/jobs", json=JOB)).status_code == 201
 
         await eventually(accepts_a_job)
+
+
+async def test_unread_replies_count_against_their_tenant_until_a_deadline(database_url, monkeypatch):
+    monkeypatch.setattr(heads, "_MAX_SECONDS", 5)
+    async with running_replica(database_url, api_max_body_bytes="512KiB") as api:
+        await api.job_type()
+        acme, other = await api.tenant(), await api.tenant("other")
+        for _ in range(17):
+            await submit(acme, payload="x" * 250_000)
+
+        async def answers(status):
+            return (await acme.get("/v1/jobs?limit=1")).status_code == status
+
+        with socket.socket() as deaf:
+            deaf.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4_096)
+            deaf.connect(("127.0.0.1", acme.base_url.port))
+            # Twice, since the kernel can take in one page.
+            deaf.send(
+                f"GET /v1/jobs HTTP/1.1\r\nauthorization: {acme.headers['authorization']}\r\n\r\n".encode()
+                * 2
+            )
+            await eventually(lambda: answers(429))
+            assert (await other.get("/v1/jobs")).status_code == 200
+            await eventually(lambda: answers(200))
+
+
+async def test_a_key_that_is_revoked_during_a_request_does_not_act(api, acme, monkeypatch):
+    monkeypatch.setattr(gate, "_SLOW_BODY_SECONDS", 0)
+    job, revoked = await submit(acme), asyncio.Event()
+
+    async def slowly():
+        yield b'{"type":'
+        await revoked.wait()
+        yield b'"echo"}'
+
+    calls = asyncio.gather(acme.post("/v1/jobs", content=slowly()), acme.get(f"/v1/jobs/{job}?wait=60"))
+    allowance = api.state.allowances.of(await api.state.directory.tenant_id("acme"))
+    await eventually(lambda: allowance._requests == 2 and api.state.events.waiters._flags)
+    [key] = (await api.admin.get("/v1/admin/tenants/acme/keys")).json()["items"]
+    await api.admin.delete(f"/v1/admin/tenants/acme/keys/{key['id']}")
+    revoked.set()
+    await api.admin.post("/v1/admin/jobs/cancel?all=true")
+    assert [reply.status_code for reply in await calls] == [401, 401]
+
+
+async def test_a_tenant_whose_row_is_held_delays_no_other_tenants_submit(api, acme):
+    other = await api.tenant("other")
+    async with api.database.transaction() as connection:
+        await connection.execute(
+            "SELECT FROM admissions WHERE tenant_id = $1 FOR UPDATE",
+            await api.state.directory.tenant_id("acme"),
+        )
+        waiting = (
+            "SELECT FROM pg_stat_activity WHERE (datname, wait_event_type) = (current_database(), 'Lock')"
+        )
+        held = asyncio.create_task(submit(acme))
+        await eventually(lambda: api.sql(waiting))
+        assert await submit(other) and not held.done()
+    assert await held
 
 
 async def test_calls_share_a_group_and_one_fault_fails_no_neighbour():

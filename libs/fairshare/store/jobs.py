@@ -15,7 +15,7 @@ from fairshare.store.database import Connection
 
 NULL = Raw(b"null")
 PAGE_BYTES = 4 * 2**20
-"""`read_jobs` stops at the job whose payload and result pass this total."""
+"""`read_jobs` stops at the job whose payload, result, progress and labels pass this total."""
 
 
 class Job(msgspec.Struct, gc=False):
@@ -122,7 +122,10 @@ async def get_job(connection: Connection, tenant_id: int | None, job_id: str) ->
 async def read_jobs(connection: Connection, tenant_id: int | None, job_ids: Sequence[str]) -> list[Job]:
     """The first of these jobs, in this order: as many as fit `PAGE_BYTES`, and at least one."""
     sized = f"""(
-        SELECT j.*, n, sum(length(payload) + coalesce(length(result), 0)) OVER (
+        SELECT j.*, n, sum(
+            length(payload) + coalesce(length(result), 0) + coalesce(length(progress), 0)
+                + coalesce(octet_length(labels::text), 0)
+        ) OVER (
             ORDER BY n ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
         ) AS earlier_bytes
         FROM unnest((SELECT $2::text[])::uuid[]) WITH ORDINALITY AS wanted (id, n),
@@ -180,11 +183,3 @@ async def get_batch(connection: Connection, tenant_id: int | None, batch_id: str
         return None
     *fields, counts = row
     return Batch(*fields, *[dict.fromkeys(map(str, State), 0) | dict(counts)])
-
-
-async def batch_job_ids(connection: Connection, tenant_id: int, batch_id: str) -> list[str]:
-    """In the order in which they were submitted."""
-    rows = await connection.fetch(
-        "SELECT id FROM jobs WHERE batch_id = $2 AND tenant_id = $1 ORDER BY enqueue_seq", tenant_id, batch_id
-    )
-    return [row[0] for row in rows]

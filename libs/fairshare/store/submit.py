@@ -95,7 +95,7 @@ _SUBMIT = f"""
     locked AS (
         SELECT tenant_id, submitted - (SELECT dequeued FROM accounts WHERE tenant_id = a.tenant_id) AS queued
         FROM admissions a WHERE tenant_id = ANY(ARRAY(SELECT tenant_id FROM requests)) AND NOT closed
-        ORDER BY tenant_id FOR NO KEY UPDATE
+        ORDER BY tenant_id FOR NO KEY UPDATE {{skip}}
     ),
     -- Smallest first, so that a request too large for the room left takes none of it from the others.
     fitting AS (
@@ -162,8 +162,16 @@ _SUBMIT = f"""
 """
 
 
-async def submit(connection: Connection, submissions: list[Submission]) -> list[Verdict | None]:
-    """Call it outside a transaction. None means undecided: submit that one again."""
+_SUBMIT_BY_WAITING = {True: _SUBMIT.format(skip=""), False: _SUBMIT.format(skip="SKIP LOCKED")}
+
+
+async def submit(
+    connection: Connection, submissions: list[Submission], *, wait: bool = True
+) -> list[Verdict | None]:
+    """Call it outside a transaction. None means undecided: submit that one again.
+
+    Without `wait`, so are those of a tenant whose row another transaction holds.
+    """
     requests = [
         (s.serial, s.tenant_id, s.max_queued, len(s.jobs), s.is_batch, s.key, s.fingerprint)
         for s in submissions
@@ -174,7 +182,7 @@ async def submit(connection: Connection, submissions: list[Submission]) -> list[
         for number, job in enumerate(s.jobs, int(s.is_batch))
     ]
     [(created_at, head, admitted, open_tenants, with_repeats, *_)] = await connection.fetch(
-        _SUBMIT, *_REQUESTS.arguments(requests), *_JOBS.arguments(jobs)
+        _SUBMIT_BY_WAITING[wait], *_REQUESTS.arguments(requests), *_JOBS.arguments(jobs)
     )
     admitted = set(admitted)
     keys = [(s.tenant_id, s.key) for s in submissions if s.key and s.serial not in admitted]
@@ -184,7 +192,7 @@ async def submit(connection: Connection, submissions: list[Submission]) -> list[
         if submission.serial in admitted:
             return _accepted(submission, created_at, head)
         if submission.tenant_id not in open_tenants:
-            return Refusal.TENANT_DELETED
+            return Refusal.TENANT_DELETED if wait else None
         if submission.key and (repeated := earlier.get((submission.tenant_id, submission.key))):
             return repeated
         # A repeat beside it was counted as new, so there may be room after all.
@@ -194,10 +202,39 @@ async def submit(connection: Connection, submissions: list[Submission]) -> list[
 
 
 def _accepted(submission: Submission, created_at: datetime, head: str) -> Accepted:
-    start, first = f"{head[:8]}-{head[8:12]}-{head[12:]}-", submission.serial + 2**64
-    tails = (f"{first + number:x}" for number in range(len(submission.jobs) + submission.is_batch))
-    ids = [f"{start}{tail[:4]}-{tail[4:]}" for tail in tails]
-    return Accepted(created_at, ids[0], ids[1:]) if submission.is_batch else Accepted(created_at, None, ids)
+    subject_id = _id(f"{head[:8]}-{head[8:12]}-{head[12:]}-", submission.serial + 2**64)
+    if submission.is_batch:
+        return Accepted(created_at, subject_id, batch_job_ids(subject_id, len(submission.jobs)))
+    return Accepted(created_at, None, [subject_id])
+
+
+def batch_job_ids(batch_id: str, total: int) -> list[str]:
+    """In the order in which they were submitted, erased ones included."""
+    first_half, serial = batch_id[:19], int(batch_id[19:].replace("-", ""), 16)
+    return [_id(first_half, serial + number) for number in range(1, total + 1)]
+
+
+def _id(first_half: str, serial: int) -> str:
+    tail = f"{serial:x}"
+    return f"{first_half}{tail[:4]}-{tail[4:]}"
+
+
+def retry_key(job_id: str) -> str:
+    """The idempotency key that says a job was retried. No caller's own can have a line break."""
+    return f"retry\n{job_id}"
+
+
+async def mark_retried(connection: Connection, job_ids: list[str]) -> None:
+    """Keep each job's `retry_key` for as long as the job, whatever becomes of its retry."""
+    await connection.execute(
+        """
+        INSERT INTO idempotency_keys (tenant_id, key, fingerprint, subject_id)
+        SELECT tenant_id, $2::text || id, '', id FROM jobs WHERE id = ANY($1::text[]::uuid[]) ORDER BY id
+        ON CONFLICT (tenant_id, key) DO UPDATE SET subject_id = excluded.subject_id
+        """,
+        job_ids,
+        retry_key(""),
+    )
 
 
 async def find_keys(connection: Connection, keys: list[tuple[int, str]]) -> dict[tuple[int, str], Repeated]:

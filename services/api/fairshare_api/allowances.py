@@ -17,7 +17,7 @@ _BYTES_PER_REQUEST = 16 * 1_024
 
 
 class Allowance:
-    """A caller's request rate, requests under way, bytes of their bodies, and database connections."""
+    """A caller's request rate, requests under way, bytes of bodies and replies, and database connections."""
 
     def __init__(self, settings: ApiSettings, database: Database) -> None:
         self._settings = settings
@@ -28,6 +28,9 @@ class Allowance:
         self.streams = 0
         self._requests = 0
         self._body_bytes = 0
+        self._max_bytes = _LARGEST_BODIES_AT_ONCE * settings.api_max_body_bytes
+        self.unread_bytes = 0
+        """Of replies that the caller is slow to take."""
         self._connections = asyncio.Semaphore(settings.api_database_connections // 3)
 
     def enter(self) -> None:
@@ -42,9 +45,8 @@ class Allowance:
         self._requests += 1
 
     def hold(self, body_bytes: int) -> None:
-        limit = _LARGEST_BODIES_AT_ONCE * self._settings.api_max_body_bytes
-        if self._body_bytes + body_bytes > limit:
-            raise _slow_down(f"more than {limit} bytes of requests at once")
+        if self._body_bytes + body_bytes > self._max_bytes:
+            raise _slow_down(f"more than {self._max_bytes} bytes of requests at once")
         self._body_bytes += body_bytes
         self._tokens -= body_bytes // _BYTES_PER_REQUEST
 
@@ -63,6 +65,9 @@ class Allowance:
         except TimeoutError:
             raise UnavailableError("the caller's earlier queries have not ended") from None
         try:
+            # Here, since every large reply is read first, and a thousand requests may be in line for that.
+            if self.unread_bytes > self._max_bytes:
+                raise _slow_down(f"more than {self._max_bytes} bytes of replies are unread")
             async with self._database.connection() as connection:
                 yield connection
         finally:

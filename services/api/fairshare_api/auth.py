@@ -59,7 +59,8 @@ async def authenticate(state: ApiState, headers: dict[bytes, bytes]) -> Caller:
     tenant = await state.directory.tenant(named.decode()) if _PRINTABLE.fullmatch(named) else None
     if tenant is None:
         raise NotFoundError(f"no tenant {named[:128].decode(errors='replace')!r}, named in Fairshare-Tenant")
-    return Caller(role, tenant, state.allowances.of(tenant.id))
+    # An operator must be able to act on a tenant that is flooding.
+    return Caller(role, tenant, state.allowances.of((role, tenant.id) if role is Role.ADMIN else tenant.id))
 
 
 def _forbidden(detail: str) -> RefusedError:

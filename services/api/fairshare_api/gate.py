@@ -1,6 +1,7 @@
 """What every request under /v1 passes first: its key, its caller's limits, and its body's size."""
 
 import codecs
+import time
 from collections.abc import Awaitable, Callable, Mapping
 
 import msgspec
@@ -9,7 +10,7 @@ from fastapi import Request, Response
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from fairshare.config.policy import MIB
+from fairshare.config.policy import KIB, MIB
 from fairshare.errors import FairshareError
 from fairshare.json_limits import check_nesting
 from fairshare_api import metrics
@@ -25,6 +26,8 @@ Endpoint = Callable[[Request], Awaitable[Response]]
 
 _MAX_SETTINGS_BODY_BYTES = MIB
 _MAX_SETTINGS_NESTING = 64
+_SLOW_BODY_SECONDS = 0.25
+_REPLY_PIECE_BYTES = 64 * KIB
 _ANY_JSON = msgspec.json.Decoder()
 
 
@@ -61,10 +64,13 @@ class Gate:
         limit = self._state.settings.api_max_body_bytes if shortcut else _MAX_SETTINGS_BODY_BYTES
         if int(headers.get(b"content-length", 0)) > limit:
             raise _body_too_large(limit)
-        received = bytearray()
+        received, began_at, send = bytearray(), time.monotonic(), _paced(send, caller.allowance)
         caller.allowance.enter()
         try:
             await _read(receive, received, limit, caller.allowance)
+            if time.monotonic() - began_at > _SLOW_BODY_SECONDS:
+                # The key may have been revoked meanwhile.
+                await authenticate(self._state, headers)
             body = scope["fairshare.body"] = bytes(received).removeprefix(codecs.BOM_UTF8)
             if shortcut:
                 await (await shortcut(Request(scope)))(scope, receive, send)
@@ -105,6 +111,27 @@ async def _read(receive: Receive, received: bytearray, limit: int, allowance: Al
         received += chunk
         if not message.get("more_body"):
             return
+
+
+def _paced(send: Send, allowance: Allowance) -> Send:
+    """The server would buffer a whole reply, and the request would no longer count against its caller."""
+
+    async def in_pieces(body: bytes, more_body: bool) -> None:
+        allowance.unread_bytes += len(body)
+        try:
+            for start in range(0, len(body), _REPLY_PIECE_BYTES):
+                end = start + _REPLY_PIECE_BYTES
+                more = more_body or end < len(body)
+                await send({"type": "http.response.body", "body": body[start:end], "more_body": more})
+        finally:
+            allowance.unread_bytes -= len(body)
+
+    def paced(message: Message) -> Awaitable[None]:
+        if len(body := message.get("body", b"")) > _REPLY_PIECE_BYTES:
+            return in_pieces(body, message.get("more_body", False))
+        return send(message)
+
+    return paced
 
 
 def _body_too_large(limit: int) -> FairshareError:

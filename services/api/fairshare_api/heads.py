@@ -1,4 +1,4 @@
-"""Bounds a request's line and headers, which uvicorn would gather without limit before any key is seen."""
+"""Bounds what uvicorn does not: a request's line and headers, and the wait for a reply to be read."""
 
 import asyncio
 
@@ -15,6 +15,7 @@ class BoundedHeads(HttpToolsProtocol):
     _gathered_bytes = 0
     """Since the parser last handed something on. That bounds a chunked body's trailers too."""
     _deadline: asyncio.TimerHandle | None = None
+    _write_deadline: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -22,7 +23,20 @@ class BoundedHeads(HttpToolsProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._progressed()
+        self._drained()
         super().connection_lost(exc)
+
+    def pause_writing(self) -> None:
+        self._write_deadline = self.loop.call_later(_MAX_SECONDS, self.transport.abort)
+        super().pause_writing()
+
+    def resume_writing(self) -> None:
+        self._drained()
+        super().resume_writing()
+
+    def _drained(self) -> None:
+        if self._write_deadline:
+            self._write_deadline.cancel()
 
     def data_received(self, data: bytes) -> None:
         self._gathered_bytes += len(data)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import socket
 from collections.abc import Iterator
 
@@ -30,8 +31,14 @@ class _Server(uvicorn.Server):
         yield
 
 
+def _is_a_fault(record: logging.LogRecord) -> bool:
+    """A followed log that is cut short is left unfinished on purpose."""
+    return record.msg != "ASGI callable returned without completing response."
+
+
 async def serve_http(state: ApiState, listener: socket.socket) -> None:
     """Serve until `state.stopping` is set and the requests under way have ended."""
+    logging.getLogger("uvicorn.error").addFilter(_is_a_fault)
     server = _Server(
         uvicorn.Config(
             create_app(state),

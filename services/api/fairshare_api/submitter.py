@@ -1,6 +1,7 @@
 """Checks submits and commits those that arrive together in one statement."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from fairshare.errors import NotFoundError
 from fairshare.store.database import Database
@@ -24,7 +25,9 @@ class Submitter:
         self._directory = directory
         self._checker = Checker(directory.catalog)
         # Apart, so that a single job never waits for other tenants' batches.
-        self._small = Batcher(self._commit, _weigh, _GROUP_JOBS)
+        self._small = Batcher(partial(self._commit, wait=False), _weigh, _GROUP_JOBS)
+        # For those whose tenant's row is held, as by its own batch.
+        self._waiting = Batcher(self._commit, _weigh, _GROUP_JOBS)
         # Large groups are bound by Postgres's CPU, not by the commit, so a second core is worth having.
         self._large = Batcher(self._commit, _weigh, _GROUP_JOBS // 2, groups=2)
 
@@ -42,22 +45,24 @@ class Submitter:
         return Submission(tenant.id, limit, jobs)
 
     async def submit(self, submission: Submission) -> Accepted | Repeated:
-        batcher = self._small if _weigh(submission) < _GROUP_JOBS // 20 else self._large
-        verdict = None
+        is_small = _weigh(submission) < _GROUP_JOBS // 20
+        verdict = await self._small(submission) if is_small else None
         while verdict is None:
-            verdict = await batcher(submission)
+            verdict = await (self._waiting if is_small else self._large)(submission)
         if verdict is Refusal.TENANT_DELETED:
             raise NotFoundError("the tenant has been deleted")
         if verdict is Refusal.QUEUE_FULL:
             count, limit = len(submission.jobs), submission.max_queued
-            what = f"a batch of {count} jobs can never fit" if count > limit else "this would pass"
+            code, what = "queue_full", "this would pass"
+            if count > limit:
+                code, what = "queue_too_small", f"a batch of {count} jobs can never fit"
             detail = f"{what} the tenant's limit of {limit} queued jobs"
-            raise RefusedError(429, "queue_full", detail, _QUEUE_FULL_RETRY_SECONDS)
+            raise RefusedError(429, code, detail, _QUEUE_FULL_RETRY_SECONDS)
         return verdict
 
-    async def _commit(self, submissions: list[Submission]) -> list[Verdict | None]:
+    async def _commit(self, submissions: list[Submission], *, wait: bool = True) -> list[Verdict | None]:
         async with self._database.connection() as connection:
-            verdicts = await submit(connection, submissions)
+            verdicts = await submit(connection, submissions, wait=wait)
         metrics.SUBMITTED.values[()] += sum(len(v.job_ids) for v in verdicts if isinstance(v, Accepted))
         return verdicts
 

@@ -2,20 +2,21 @@
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Depends, Query, Request
 
 from fairshare.core.lifecycle import FINAL_STATES, State
-from fairshare.errors import InvalidError
+from fairshare.errors import InvalidError, NotFoundError
 from fairshare.store.job_search import UNSUCCESSFUL_STATES, JobFilter, find_job_ids, search_snapshot
 from fairshare.store.jobs import Job, read_jobs
 from fairshare.store.rounds.cancel import cancel_jobs
-from fairshare.store.submit import Accepted
+from fairshare.store.submit import Accepted, mark_retried, retry_key
 from fairshare_api.auth import ADMIN, CurrentTenant, Db, caller_of
 from fairshare_api.job_filters import AdminChoice, Choice, Filters
 from fairshare_api.problems import RefusedError
@@ -52,11 +53,13 @@ class BulkResult:
 
     count: int
     skipped: int
+    queue_full: int
     next_cursor: str | None
 
 
-Step = Callable[[list[str]], Awaitable[list[bool]]]
-"""Handles the first of these jobs, at least one, and says of each whether it acted."""
+Tally = Literal["count", "skipped", "queue_full"]
+Step = Callable[[list[str]], Awaitable[list[Tally]]]
+"""Handles the first of these jobs, at least one, and says what became of each."""
 
 
 @router.post("/jobs/cancel")
@@ -76,7 +79,7 @@ async def retry_many(
 ) -> BulkResult:
     """Retry the chosen jobs that have ended; without `state`, those that did not complete.
 
-    A job is retried in bulk only once, so a repeat of the call is safe.
+    A job that was retried before is skipped, so a repeat of the call is safe.
     """
     return await _retry(api, db, tenant.id, filters)
 
@@ -87,28 +90,37 @@ async def retry_across_tenants(filters: Annotated[AdminChoice, Query()], api: Ap
 
 
 async def _cancel(db: Db, tenant_id: int | None, filters: Filters) -> BulkResult:
-    async def step(ids: list[str]) -> list[bool]:
+    async def step(ids: list[str]) -> list[Tally]:
         async with db.connection() as connection:
             await cancel_jobs(connection, ids)
-        return [True] * len(ids)
+        return ["count"] * len(ids)
 
     states = frozenset(filters.state or State) - FINAL_STATES
     return await _in_steps(db, replace(filters.of_tenant(tenant_id), states=states), filters.cursor, step)
 
 
 async def _retry(api: Api, db: Db, tenant_id: int | None, filters: Filters) -> BulkResult:
-    async def step(ids: list[str]) -> list[bool]:
+    async def step(ids: list[str]) -> list[Tally]:
         async with db.connection() as connection:
             jobs = await read_jobs(connection, tenant_id, ids)
-        outcomes = await asyncio.gather(*map(partial(_retry_once, api), jobs), return_exceptions=True)
-        for outcome in outcomes:
-            if isinstance(outcome, BaseException):
-                raise outcome
-        acted = {job.id for job, outcome in zip(jobs, outcomes, strict=True) if outcome}
-        return [job_id in acted for job_id in ids if not jobs or job_id >= jobs[-1].id]
+        results = await asyncio.gather(*map(partial(_retry_once, api), jobs), return_exceptions=True)
+        outcomes = dict(zip((job.id for job in jobs), results, strict=True))
+        async with db.connection() as connection:
+            await mark_retried(connection, [job_id for job_id in outcomes if outcomes[job_id] is True])
+        handled = [job_id for job_id in ids if not jobs or job_id >= jobs[-1].id]
+        return [_tally(outcomes.get(job_id, False), across_tenants=tenant_id is None) for job_id in handled]
 
     states = frozenset(filters.state or UNSUCCESSFUL_STATES) & FINAL_STATES
     return await _in_steps(db, replace(filters.of_tenant(tenant_id), states=states), filters.cursor, step)
+
+
+def _tally(outcome: bool | BaseException, *, across_tenants: bool) -> Tally:
+    """One tenant's full queue or deletion must not keep the other tenants' jobs from their retry."""
+    if isinstance(outcome, bool):
+        return "count" if outcome else "skipped"
+    if across_tenants and isinstance(outcome, RefusedError | NotFoundError):
+        return "queue_full" if isinstance(outcome, RefusedError) else "skipped"
+    raise outcome
 
 
 async def _retry_once(api: Api, job: Job) -> bool:
@@ -123,20 +135,18 @@ async def _retry_once(api: Api, job: Job) -> bool:
     except (InvalidError, RefusedError):
         return False
     submission = api.submitter.submission(tenant, [spec])
-    # No caller's own key can have a line break.
-    submission.key, submission.fingerprint = f"retry\n{job.id}", b""
+    submission.key, submission.fingerprint = retry_key(job.id), b""
     return isinstance(await api.submitter.submit(submission), Accepted)
 
 
 async def _in_steps(db: Db, wanted: JobFilter, cursor: str | None, step: Step) -> BulkResult:
-    result, deadline = BulkResult(0, 0, cursor), time.monotonic() + _CALL_SECONDS
-    while time.monotonic() < deadline:
+    tallies: Counter[Tally] = Counter()
+    deadline = time.monotonic() + _CALL_SECONDS
+    while True:
         async with db.connection() as connection, search_snapshot(connection):
-            ids = await find_job_ids(connection, wanted, result.next_cursor, _STEP_JOBS)
-        acted = await step(ids) if ids else []
-        result.count += sum(acted)
-        result.skipped += len(acted) - sum(acted)
-        if len(acted) == len(ids) < _STEP_JOBS:
-            return replace(result, next_cursor=None)
-        result.next_cursor = ids[len(acted) - 1]
-    return result
+            ids = await find_job_ids(connection, wanted, cursor, _STEP_JOBS)
+        handled = await step(ids) if ids else []
+        tallies.update(handled)
+        cursor = None if len(handled) == len(ids) < _STEP_JOBS else ids[len(handled) - 1]
+        if cursor is None or time.monotonic() >= deadline:
+            return BulkResult(tallies["count"], tallies["skipped"], tallies["queue_full"], cursor)

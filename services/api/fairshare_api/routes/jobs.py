@@ -13,7 +13,7 @@ from fairshare.store.job_search import find_job_ids, search_snapshot
 from fairshare.store.jobs import Attempt, Batch, Job
 from fairshare.store.rounds.cancel import cancel_jobs
 from fairshare.tasks import race
-from fairshare_api.auth import ADMIN, CurrentTenant, Db
+from fairshare_api.auth import ADMIN, CurrentTenant, Db, authenticate
 from fairshare_api.bodies import reply
 from fairshare_api.job_filters import AdminListing, Listing
 from fairshare_api.openapi import content
@@ -58,6 +58,8 @@ async def get_job(
         del job  # A thousand waiting requests must not each keep a payload.
         # An abandoned wait would otherwise keep one of the tenant's places for minutes.
         await race(api.events.waiters.until_ended(job_id, wait), _until_disconnected(request))
+        # The key may have been revoked meanwhile.
+        await authenticate(api, request.scope["fairshare.headers"])
         job = await require_job(db, tenant.id, job_id)
     return reply(job)
 

@@ -10,9 +10,17 @@ from fairshare.config.policy import KIB
 from fairshare.core.lifecycle import FINAL_STATES, State
 from fairshare.errors import ConflictError, FairshareError, InvalidError
 from fairshare.monitoring import tracing
-from fairshare.store.jobs import NULL, Job, batch_job_ids
+from fairshare.store.jobs import NULL, Job
 from fairshare.store.policy import Catalog
-from fairshare.store.submit import Accepted, JobSpec, Repeated, Submission, find_keys
+from fairshare.store.submit import (
+    Accepted,
+    JobSpec,
+    Repeated,
+    Submission,
+    batch_job_ids,
+    find_keys,
+    mark_retried,
+)
 from fairshare.store.tenants import Tenant
 from fairshare_api.auth import CurrentTenant, Db, caller_of
 from fairshare_api.bodies import decode_body, reply
@@ -74,10 +82,7 @@ async def submit_batch(request: Request) -> Response:
     _, verdict = await _submit(request, jobs, body, is_batch=True)
     if isinstance(verdict, Accepted):
         return reply(NewBatchReply(str(verdict.batch_id), verdict.job_ids), 201)
-    caller = caller_of(request)
-    async with caller.allowance.connection() as connection:
-        job_ids = await batch_job_ids(connection, caller.require_tenant().id, verdict.subject_id)
-    return reply(NewBatchReply(verdict.subject_id, job_ids))
+    return reply(NewBatchReply(verdict.subject_id, batch_job_ids(verdict.subject_id, len(jobs))))
 
 
 @router.post("/jobs/{job_id}/retry", **_documented(Job))
@@ -86,7 +91,10 @@ async def retry_job(job_id: Id, request: Request, api: Api, tenant: CurrentTenan
     job = await require_job(db, tenant.id, job_id)
     if job.state not in FINAL_STATES:
         raise ConflictError(f"the job is {job.state}; only one that has ended can be retried")
-    return await _make_job(request, again(job, api.directory.catalog), job_id.encode(), retry_of=job_id)
+    made = await _make_job(request, again(job, api.directory.catalog), job_id.encode(), retry_of=job_id)
+    async with db.connection() as connection:
+        await mark_retried(connection, [job_id])
+    return made
 
 
 SHORTCUTS = {"/v1/jobs": submit_job, "/v1/batches": submit_batch}
