@@ -2,6 +2,7 @@
 
 import threading
 import time
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
@@ -40,16 +41,26 @@ async def test_the_async_client_retries_too(proxy, key, client):
 
 
 def test_other_calls_whose_reply_is_lost_act_once(shaky, proxy, client):
-    job = client.cancel(client.submit("echo", run_at=LATER).id)
+    job, _ = (client.cancel(client.submit("echo", run_at=LATER).id) for _ in range(2))
     proxy.faults += [Cut(), None] * 3
 
     shaky.retry(job.id)
     shaky.retry_jobs(state="cancelled")
-    assert len(list(client.list_jobs())) == 3
+    assert len(list(client.list_jobs())) == 4
 
     shaky.erase(job.id)
     with pytest.raises(fairshare.NotFoundError):
         client.erase(job.id)
+
+
+def test_a_failed_try_does_not_hide_that_there_was_nothing_to_remove(stage, shaky, proxy, tenant):
+    unknown = str(uuid.uuid4())
+    proxy.faults += [answer(429), None, Cut(), None]
+
+    with pytest.raises(fairshare.NotFoundError):
+        shaky.erase(unknown)
+    with fairshare.Admin(proxy.url, stage.admin_token) as admin, pytest.raises(fairshare.NotFoundError):
+        admin.revoke_key(tenant, unknown)
 
 
 def test_a_webhook_whose_reply_is_lost_is_made_once(stage, proxy, admin):
@@ -96,6 +107,8 @@ def test_a_full_queue_is_waited_out(admin, tenant, client):
     blocker = client.submit("echo", run_at=LATER)
     with pytest.raises(fairshare.QueueFullError):
         client.with_retry_seconds(0).submit("echo")
+    with pytest.raises(fairshare.TooLargeError, match="can never fit"):
+        client.submit_batch([NewJob("echo")] * 2)
 
     threading.Timer(0.3, client.cancel, [blocker.id]).start()
 

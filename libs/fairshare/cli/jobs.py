@@ -240,4 +240,7 @@ def _each(job_ids: list[str], act: Callable[[str], Job], columns: Columns[Job], 
 
 def _count(verb: str, result: BulkResult, json: bool) -> None:
     skipped = f" Skipped {result.skipped:,}, retried before or no longer allowed." if result.skipped else ""
-    print(as_json(result) if json else f"{verb} {counted(result.count, 'job')}.{skipped}")
+    left = f" Left {result.queue_full:,} whose tenant's queue is full; repeat this later." * bool(
+        result.queue_full
+    )
+    print(as_json(result) if json else f"{verb} {counted(result.count, 'job')}.{skipped}{left}")

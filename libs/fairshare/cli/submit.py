@@ -109,10 +109,19 @@ def _submit_job(client: Client, new: NewJob, key: str | None, wait: bool, follow
     note(f"Submitted {job.id}. Ctrl-C leaves it running.")
     client = client.with_retry_seconds(patient_seconds())
     if follow:
-        copy_bytes(client.follow_logs(job.id), to_stderr=True)
+        copy_bytes(_in_whole_lines(client.follow_logs(job.id)), to_stderr=True)
     job = client.wait(job.id)
     report(job, json)
     raise exit_for([job.state])
+
+
+def _in_whole_lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    last = b"\n"
+    for chunk in chunks:
+        last = chunk[-1:] or last
+        yield chunk
+    if last != b"\n":
+        yield b"\n"
 
 
 def _submit_file(client: Client, parts: Iterator[Part], wait: bool, json: bool) -> None:
@@ -152,25 +161,23 @@ def _submit_part(client: Client, part: Part, is_first: bool) -> NewBatch:
         place = re.search(r"jobs\[(\d+)", str(error))
         lines = f"line {part.line_numbers[int(place[1])]}" if place else part.lines
         rest = f" (the lines before {part.line_numbers[0]} are in; running this again submits only the rest)"
-        raise FairshareError(f"{lines}: {error}{'' if is_first else rest}") from None
+        hint = "; lower --batch-size" if error.code == "queue_too_small" else ""
+        raise FairshareError(f"{lines}: {error}{hint}{'' if is_first else rest}") from None
 
 
 def _submit_when_there_is_room(client: Client, part: Part, is_first: bool) -> NewBatch:
     """A full queue is waited out for as long as that takes, and an outage for a while."""
     patient = client if is_first else client.with_retry_seconds(patient_seconds())
-    refusals, was_empty = 0, False
+    refusals = 0
     while True:
         try:
             # One try only, as the client's own retries would keep quiet about a full queue.
             return client.with_retry_seconds(0).submit_batch(part.jobs, idempotency_key=part.key)
         except QueueFullError as error:
-            if was_empty:
-                raise ApiError(f"{error}, even with none queued; lower --batch-size") from None
             if not refusals:
                 note(f"Waiting for room for {part.lines}: {error}.")
             refusals += 1
             time.sleep(error.retry_after_seconds or 1)
-            was_empty = not any(patient.list_jobs(state=State.QUEUED, limit=1))
         except UnavailableError:
             with suppress(QueueFullError):
                 return patient.submit_batch(part.jobs, idempotency_key=part.key)

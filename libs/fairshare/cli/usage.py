@@ -39,7 +39,9 @@ def usage(
     json: Json = False,
 ) -> None:
     """Show CPU and slot seconds. Times are rounded down to the hour, and --until is not included."""
-    wanted = UsageFilter(start=_hour(since), end=_hour(until), group_by=groups or [], outcomes=outcomes or [])
+    wanted = UsageFilter(start=_hour(since), end=_hour(until), group_by=groups or [])
+    if outcomes:
+        wanted["outcomes"] = outcomes
     if context.obj == AS_OPERATOR:
         # A deleted tenant cannot be acted for, but still gets its last invoice.
         wanted["tenant"], tenant = tenant, None

@@ -141,7 +141,7 @@ class AsyncAdmin(AsyncScope):
         return (await self._session.call(Page[Key], "GET", f"{_tenant(tenant)}/keys")).items
 
     async def revoke_key(self, tenant: str, key_id: str) -> None:
-        await self._session.delete(f"{_tenant(tenant)}/keys/{segment(key_id)}")
+        await self._session.exchange("DELETE", f"{_tenant(tenant)}/keys/{segment(key_id)}")
 
     async def create_app_key(self) -> NewKey:
         return await self._session.call(NewKey, "POST", "/v1/admin/app-keys")
@@ -150,7 +150,7 @@ class AsyncAdmin(AsyncScope):
         return (await self._session.call(Page[Key], "GET", "/v1/admin/app-keys")).items
 
     async def revoke_app_key(self, key_id: str) -> None:
-        await self._session.delete(f"/v1/admin/app-keys/{segment(key_id)}")
+        await self._session.exchange("DELETE", f"/v1/admin/app-keys/{segment(key_id)}")
 
     async def list_job_types(self) -> list[JobType]:
         return (await self._session.call(Page[JobType], "GET", "/v1/admin/job-types")).items

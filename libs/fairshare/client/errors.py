@@ -90,6 +90,7 @@ _BY_STATUS: dict[int, type[ApiError]] = {
     503: UnavailableError,
     504: UnavailableError,
 }
+_BY_CODE: dict[str, type[ApiError]] = {"queue_full": QueueFullError, "queue_too_small": TooLargeError}
 
 
 def error_for(response: httpx.Response, body: bytes) -> ApiError:
@@ -101,8 +102,7 @@ def error_for(response: httpx.Response, body: bytes) -> ApiError:
         problem = _Problem("", f"{origin(response.url)} answered {status} {response.reason_phrase}")
         # A 404 from some other server says nothing about a job.
         kind = ApiError if kind is NotFoundError else kind
-    if problem.code == "queue_full":
-        kind = QueueFullError
+    kind = _BY_CODE.get(problem.code, kind)
     return kind(problem.detail, status, problem.code, _retry_after_seconds(response))
 
 

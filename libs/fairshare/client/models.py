@@ -135,6 +135,8 @@ class Batch(Reply, frozen=True):
 class BulkResult(Reply, frozen=True):
     count: int
     skipped: int = 0
+    queue_full: int = 0
+    """Jobs that a retry across tenants left out for want of room. Calling again takes them up."""
 
 
 class Explanation(Reply, frozen=True):

@@ -178,11 +178,10 @@ class AsyncScope:
         total, cursor = BulkResult(0), None
         while True:
             step = await self._session.call(_Step, "POST", path, body, query={**query, "cursor": cursor})
-            total, cursor = (
-                BulkResult(total.count + step.count, total.skipped + step.skipped),
-                step.next_cursor,
+            total = BulkResult(
+                total.count + step.count, total.skipped + step.skipped, total.queue_full + step.queue_full
             )
-            if cursor is None:
+            if (cursor := step.next_cursor) is None:
                 return total
 
 
@@ -208,7 +207,9 @@ def _bulk_query(filters: JobFilter) -> dict[str, Any]:
 def _usage_query(wanted: UsageFilter) -> dict[str, Any]:
     query: dict[str, Any] = dict(wanted)
     query["from"], query["to"] = query.pop("start", None), query.pop("end", None)
-    query["outcome"] = query.pop("outcomes", None)
+    query["outcome"] = outcomes = query.pop("outcomes", None)
+    if outcomes is not None and not outcomes:
+        raise InvalidError("the filter outcomes is empty; to sum all outcomes, leave it out")
     return query
 
 

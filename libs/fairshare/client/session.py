@@ -98,7 +98,8 @@ class Session:
         return (await self.exchange("GET", path, query=query))[1]
 
     async def delete(self, path: str) -> None:
-        await self.exchange("DELETE", path)
+        """For an object that is not found afterwards. A revoked key still is, so its 404 is always real."""
+        await self._fetch(self.request("DELETE", path), removes=True)
 
     async def exchange(
         self,
@@ -183,17 +184,21 @@ class Session:
             where = origin(httpx.URL(self.url))
             raise ApiError(f"{where} does not answer as this version of Fairshare does: {error}") from None
 
-    async def _fetch(self, request: httpx.Request, held_seconds: float) -> tuple[int, bytes]:
-        retries = Retries(self)
+    async def _fetch(
+        self, request: httpx.Request, held_seconds: float = 0, *, removes: bool = False
+    ) -> tuple[int, bytes]:
+        retries, may_be_done = Retries(self), False
         while True:
             sent_at = time.monotonic()
             try:
                 async with self.open(request) as response:
                     return response.status_code, await self.wire.read(response)
             except UnavailableError as error:
-                await retries.pause(error, min(held_seconds, time.monotonic() - sent_at))
+                taken_up = _may_have_been_taken_up(error)
+                may_be_done |= taken_up
+                await retries.pause(error, min(held_seconds, time.monotonic() - sent_at) if taken_up else 0)
             except NotFoundError:
-                if request.method == "DELETE" and retries.failures:
+                if removes and may_be_done:
                     # The try whose reply was lost has done it.
                     return HTTPStatus.NO_CONTENT, b""
                 raise
@@ -222,6 +227,11 @@ def _spell(name: str, value: object) -> Any:
     if isinstance(value, datetime) and value.utcoffset() is None:
         raise InvalidError(f"{name} needs a time zone, as in datetime.now(UTC)")
     return value.isoformat() if isinstance(value, date) else value
+
+
+def _may_have_been_taken_up(error: UnavailableError) -> bool:
+    unsent = isinstance(error.__cause__, httpx.ConnectError | httpx.ConnectTimeout | httpx.PoolTimeout)
+    return not unsent and error.status != HTTPStatus.TOO_MANY_REQUESTS
 
 
 def _is_tls_mismatch(error: BaseException | None) -> bool:
