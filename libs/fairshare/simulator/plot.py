@@ -1,5 +1,6 @@
 """Draws who held the slots over time, and the waits under each policy."""
 
+import warnings
 from collections import Counter
 from itertools import accumulate, chain
 from pathlib import Path
@@ -64,7 +65,9 @@ def check_format(path: Path) -> None:
 
 
 def draw(path: Path, setup: Setup, runs: dict[str, Run], reports: dict[str, Report]) -> None:
-    with rc_context(_STYLE):
+    with rc_context(_STYLE), warnings.catch_warnings():
+        # It is drawn as a box, and would be warned of once for each character.
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
         figure = Figure(figsize=(11, 3.4 + 2 * len(runs)), layout="constrained")
         above, below = figure.subfigures(2, 1, squeeze=False, height_ratios=[2 * len(runs) + 0.4, 3])[:, 0]
         timelines = list(above.subplots(len(runs), 1, sharex=True, squeeze=False)[:, 0])
