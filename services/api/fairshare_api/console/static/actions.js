@@ -31,13 +31,15 @@ export function retryButton(job) {
 
 export function bulkButtons(filters, described) {
   const inBulk = (verb, done) => async () => {
-    let [count, skipped, cursor] = [0, 0];
+    let [count, skipped, full, cursor] = [0, 0, 0];
     do {
       const step = await call(`admin/jobs/${verb}`, { ...POST, query: { ...filters, all: true, cursor } });
-      [count, skipped, cursor] = [count + step.count, skipped + step.skipped, step.next_cursor];
+      [count, skipped, full] = [count + step.count, skipped + step.skipped, full + step.queue_full];
+      cursor = step.next_cursor;
       notify(`${done} ${counted(count, "job")} so far…`);
     } while (cursor);
-    return `${done} ${counted(count, "job")}${skipped ? `, and skipped ${counted(skipped, "job")}` : ""}.`;
+    const left = full ? ` Full queues kept out ${counted(full, "job")}; repeat this later.` : "";
+    return `${done} ${counted(count, "job")}${skipped ? `, and skipped ${counted(skipped, "job")}` : ""}.${left}`;
   };
   const ended = filters.state ? "has ended" : "failed, timed out or was cancelled";
   const scope = (which) => `This takes every job with ${described} that ${which}, on every page.`;
