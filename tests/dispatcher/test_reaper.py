@@ -11,13 +11,20 @@ from fairshare.store.logs import BLOCK_BYTES
 from fairshare.store.policy import lock_policy
 from fairshare_reaper import passes
 from fairshare_reaper.passes import Reaper
-from tests.support.waiting import eventually
+from tests.support.waiting import LOCK_WAITS, eventually
 
 
 async def retain(stage):
     reaper = Reaper(stage.database)
     while await reaper.erase_once() or await reaper.prune_once():
         pass
+
+
+async def with_ten_rows_of_log(stage):
+    agent, work = await stage.running()
+    await agent.send(logs=[pb.Logs(job=work.job, attempt=1, data=b"x" * 10 * BLOCK_BYTES)])
+    assert await agent.finish(work)
+    return work
 
 
 async def test_many_reapers_expire_a_lease_once(stage):
@@ -73,9 +80,7 @@ async def test_large_logs_are_erased_in_steps_that_a_timeout_does_not_undo(stage
         patch.setattr(erasure, "_erase_some", Mock(side_effect=TimeoutError))
         return await real(*arguments)
 
-    agent, work = await stage.running()
-    await agent.send(logs=[pb.Logs(job=work.job, attempt=1, data=b"x" * 10 * BLOCK_BYTES)])
-    assert await agent.finish(work)
+    work = await with_ten_rows_of_log(stage)
     monkeypatch.setattr(erasure, "LOG_ROWS_AT_ONCE", 3)
     left = "SELECT count(*) FROM logs UNION ALL SELECT count(*) FROM jobs"
     with monkeypatch.context() as patch, pytest.raises(UnavailableError):
@@ -86,6 +91,22 @@ async def test_large_logs_are_erased_in_steps_that_a_timeout_does_not_undo(stage
     async with stage.database.connection() as connection:
         assert await erasure.erase_jobs(connection, [work.job]) == 1
     assert await stage.column(left) == [0, 0]
+
+
+async def test_two_erasers_leave_no_log_behind(stage, monkeypatch):
+    async def erase():
+        async with stage.database.connection() as connection:
+            return await erasure.erase_jobs(connection, [work.job])
+
+    work = await with_ten_rows_of_log(stage)
+    monkeypatch.setattr(erasure, "LOG_ROWS_AT_ONCE", 3)
+    async with stage.database.transaction() as connection:
+        await connection.execute(
+            "SET LOCAL idle_in_transaction_session_timeout = 0; SELECT FROM jobs FOR UPDATE"
+        )
+        erasers = asyncio.gather(erase(), erase())
+        await eventually(lambda: stage.rows(f"{LOCK_WAITS} OFFSET 1"))
+    assert (sum(await erasers), await stage.rows("SELECT FROM logs")) == (1, [])
 
 
 async def test_a_deleted_tenant_is_erased_once_its_running_job_stops(stage):

@@ -7,6 +7,7 @@ import time
 from fairshare.dev.process import run_blocking
 
 TIMEOUT_SECONDS = 60
+LOCK_WAITS = "SELECT FROM pg_stat_activity WHERE (datname, wait_event_type) = (current_database(), 'Lock')"
 
 
 async def eventually(check, timeout_seconds=TIMEOUT_SECONDS, poll_seconds=0.05):

@@ -33,14 +33,12 @@ async def _erase_some(connection: Connection, job_ids: Sequence[str]) -> int | N
             SELECT id FROM jobs WHERE id = ANY($1::text[]::uuid[]) AND finished_at IS NOT NULL
             ORDER BY id FOR UPDATE
         ),
-        output AS (
-            DELETE FROM logs WHERE ctid = ANY(ARRAY(
-                SELECT ctid FROM logs WHERE job_id = ANY(ARRAY(SELECT id FROM ended))
-                ORDER BY job_id LIMIT $2
-            ))
-            RETURNING 1
+        picked AS (
+            SELECT ctid FROM logs WHERE job_id = ANY(ARRAY(SELECT id FROM ended)) ORDER BY job_id LIMIT $2
         ),
-        logs_gone AS (SELECT count(*) < $2 AS done FROM output),
+        output AS (DELETE FROM logs WHERE ctid = ANY(ARRAY(SELECT ctid FROM picked))),
+        -- Not by how many it deletes: an eraser that held the jobs first may have taken these very rows.
+        logs_gone AS (SELECT count(*) < $2 AS done FROM picked),
         erased AS (
             DELETE FROM jobs WHERE id = ANY(ARRAY(SELECT id FROM ended, logs_gone WHERE done))
             RETURNING id, batch_id, labels
