@@ -25,8 +25,13 @@ async def test_only_unconfirmed_output_is_sent_again(agent, dispatcher, runtime)
     dispatcher.confirms = set()
     attempt.send_logs(attempt, [(1, b"b")])
     await eventually(lambda: len(job.logs) == 2)
+    dispatcher.welcomes = False
     dispatcher.end_stream()
+    await eventually(lambda: len(dispatcher.hellos) == 2)
+    dispatcher.frames.clear()
+    dispatcher.welcome()
     await eventually(lambda: len(job.logs) > 2)
+    assert dispatcher.frames[0].heartbeats and not dispatcher.frames[0].logs
     assert [piece.data for piece in job.logs] == [b"a", b"b", b"b"]
 
 

@@ -1,4 +1,4 @@
-"""A real Docker engine, of which one call fails."""
+"""A real Docker engine, of which some calls fail."""
 
 import contextlib
 from types import SimpleNamespace
@@ -6,8 +6,10 @@ from types import SimpleNamespace
 import pytest
 from aiodocker import DockerError
 from aiodocker.containers import DockerContainer, DockerContainers
+from aiodocker.volumes import DockerVolumes
 
 from fairshare.protocol import worker_pb2 as wire
+from fairshare_agent.docker.client import NO_CONNECTION
 from fairshare_agent.docker.engine import DockerEngine
 from fairshare_agent.identity import scope_of
 from fairshare_agent.sandbox.supervisor import Supervisor
@@ -28,13 +30,15 @@ async def supervisor(dispatcher, job_image):
         supervisor = Supervisor(settings, engine, no_watchdog)
         async with running(dispatcher, supervisor):
             yield supervisor
+        for name in await engine.janitor.names():
+            await engine.janitor.remove(name)
         await engine.janitor.close()
 
 
 @contextlib.contextmanager
-def failing(owner, call, message):
+def failing(owner, call, message, status=500):
     async def refuse(*_, **__):
-        raise DockerError(500, message)
+        raise DockerError(status, message)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(owner, call, refuse)
@@ -43,15 +47,29 @@ def failing(owner, call, message):
 
 @pytest.mark.parametrize("call", [(DockerContainers, "create"), (DockerContainer, "put_archive")])
 async def test_a_full_disk_hands_the_job_back(supervisor, dispatcher, call):
-    with failing(*call, "no space left on device"):
+    with failing(*call, "no space left"), failing(DockerVolumes, "create", "no space left"):
         job = await dispatcher.assign()
         await eventually(lambda: job.declined or job.finished)
     assert (job.started, job.finished, await container_of(job)) == ([], [], None)
 
 
+async def test_an_engine_that_goes_down_during_a_create_hands_the_job_back(supervisor, dispatcher):
+    with (
+        failing(DockerContainer, "put_archive", "down", NO_CONNECTION),
+        failing(DockerContainer, "delete", "down", NO_CONNECTION),
+    ):
+        job = await dispatcher.assign()
+        await eventually(lambda: job.declined)
+    await supervisor.sweep()
+    assert await container_of(job) is None
+
+
 async def test_a_container_that_the_type_makes_impossible_fails_the_job(supervisor, dispatcher):
-    _, end = await dispatcher.run("true", {"memory_bytes": 1_000})
-    assert (end.outcome, "cannot create the container" in end.error) == (wire.OUTCOME_FAILED, True)
+    with failing(DockerContainers, "create", "not a directory"):
+        job, end = await dispatcher.run("true")
+    assert (end.outcome, end.error) == (wire.OUTCOME_FAILED, "cannot create the container: not a directory")
+    volumes = await supervisor._engine.janitor.docker.volumes.list()
+    assert not any(job.assign.job in volume["Name"] for volume in volumes["Volumes"])
 
 
 async def test_a_container_that_may_not_start_is_removed(supervisor, dispatcher):

@@ -26,10 +26,18 @@ class Reporter:
     def resume(self, attempts: Iterable[Attempt]) -> None:
         """Begin a new stream with all that the last one may have lost."""
         self.frames = FrameQueue(wire.AgentFrame)
-        for logs in self._logs.resend():
-            self.frames.open(len(logs.data)).logs.append(logs)
+        finished = []
         for attempt in attempts:
             attempt.progress_changed = bool(attempt.progress)
+            if attempt.phase is Phase.FINISHED:
+                finished.append(attempt)
+            else:
+                self.repeat(attempt, now())
+        # Storing the output may be what stalled the last stream, so the leases are renewed before it.
+        self.frames.seal()
+        for logs in self._logs.resend():
+            self.frames.open(len(logs.data)).logs.append(logs)
+        for attempt in finished:
             self.repeat(attempt, now())
         self._send_logs()
         if self.leaving:

@@ -94,9 +94,11 @@ async def _watch(home: Path, arguments: list[str]) -> None:
     guard = Guard(_janitor(home, arguments))
     with suppress(BrokenPipeError):
         os.write(sys.stdout.fileno(), b"ready\n")
-    # A folder that stays tells `fairshare-sweeper` to try again.
     if await guard.serve():
         shutil.rmtree(home, ignore_errors=True)
+    else:
+        # The agent leaves a folder that is not empty, and that tells `fairshare-sweeper` to try again.
+        (home / "unswept").mkdir(exist_ok=True)
 
 
 if __name__ == "__main__":

@@ -47,14 +47,12 @@ async def engine_call(
 
 
 @asynccontextmanager
-async def refusable_call(
-    doing: str, *, seconds: float | None = CALL_SECONDS, outage_from: int = NO_CONNECTION
-) -> AsyncIterator[None]:
-    """As `engine_call`, but a refusal with a status below `outage_from` is the job type's fault."""
+async def refusable_call(doing: str, *, seconds: float | None = CALL_SECONDS) -> AsyncIterator[None]:
+    """As `engine_call`, but a refusal by a working engine is the job type's fault."""
     async with engine_call(doing, seconds=seconds):
         try:
             yield
         except DockerError as error:
-            if error.status >= outage_from:
+            if error.status == NO_CONNECTION:
                 raise
             raise SetupError(f"cannot {doing}: {error.message}") from None

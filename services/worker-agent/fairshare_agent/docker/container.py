@@ -12,7 +12,7 @@ from aiodocker import Docker
 from aiodocker.containers import DockerContainer
 from aiodocker.stream import Stream
 
-from fairshare.errors import UnavailableError
+from fairshare.errors import SetupError, UnavailableError
 from fairshare_agent.docker.archive import VOLUME, get_outputs, outputs_touched, put_payload
 from fairshare_agent.docker.client import engine_call, refusable_call
 from fairshare_agent.docker.lockdown import SCRATCH
@@ -39,12 +39,16 @@ class Container:
     async def create(self, env: dict[str, str]) -> None:
         env = {"HOME": SCRATCH, "TMPDIR": SCRATCH} | env | file_variables(VOLUME)
         config = self.config | {"Env": [f"{name}={value}" for name, value in env.items()]}
-        # Here, unlike at a pull or a start, a server error is the host's own, such as a full disk.
-        async with refusable_call("create the container", outage_from=HTTPStatus.INTERNAL_SERVER_ERROR):
-            self._container = container = await self.docker.containers.create(config, name=self.name)
-        async with engine_call("hand over the payload"):
-            await put_payload(container, self.payload)
-            self._output = await container.attach(stdout=True, stderr=True).__aenter__()
+        try:
+            async with refusable_call("create the container"):
+                self._container = container = await self.docker.containers.create(config, name=self.name)
+                await put_payload(container, self.payload)
+                self._output = await container.attach(stdout=True, stderr=True).__aenter__()
+        except SetupError:
+            # A full disk and a broken image get the same status. A volume needs the disk and no image.
+            async with engine_call("write to its disk"):
+                await (await self.docker.volumes.create({"Name": self.name})).delete()
+            raise
 
     async def start(self) -> None:
         self._meter = Meter(self.accounting, self.config["HostConfig"]["CgroupParent"], self._container)

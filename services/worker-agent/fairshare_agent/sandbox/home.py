@@ -7,7 +7,6 @@ inherits it, so a restarted agent also waits for the last one's clean-up.
 import asyncio
 import fcntl
 import os
-import shutil
 import tempfile
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, suppress
@@ -41,9 +40,10 @@ async def claim_home(scope: str, agent_name: str) -> AsyncIterator[Home]:
     try:
         yield Home(folder, lock_fd)
     finally:
-        # The watchdog removes the folder, and by now it may be a successor's.
+        # The watchdog removes the folder once all is swept, and by now it may be a successor's.
         if _still_at(lock_fd, folder):
-            shutil.rmtree(folder, ignore_errors=True)
+            with suppress(OSError):
+                folder.rmdir()
         os.close(lock_fd)
 
 

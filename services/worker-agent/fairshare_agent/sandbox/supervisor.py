@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 from contextlib import ExitStack, suppress
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import structlog
 
@@ -22,16 +22,20 @@ from fairshare_agent.settings import AgentSettings
 
 log = structlog.get_logger()
 
+_TIDY_SECONDS = 10
+
 _Fetched = tuple[Sandbox, dict[str, str]]
 """A sandbox that is not created yet, and its variables."""
 
 
-class _Created(NamedTuple):
+@dataclass
+class _Created:
     name: str
     sandbox: Sandbox
     span: tracing.Span
     tracer: ExitStack
     """Ends the span."""
+    has_run: bool = False
 
 
 class Supervisor:
@@ -50,7 +54,6 @@ class Supervisor:
         sandbox, env = fetched
         tracer = ExitStack()
         span = tracer.enter_context(tracing.within("run", attempt.assign.traceparent, attempt.names))
-        span.error = "did not exit with 0"
         if span.traceparent:
             env["TRACEPARENT"] = span.traceparent
         self._live[attempt] = _Created(name, sandbox, span, tracer)
@@ -79,9 +82,11 @@ class Supervisor:
             return await race(give_up(), fetch(span.traceparent))
 
     async def run(self, attempt: Attempt) -> Exit:
-        _, sandbox, span, _ = self._live[attempt]
+        created = self._live[attempt]
+        created.has_run, span = True, created.span
+        span.error = "did not exit with 0"
         attempt.log.info("attempt starting", slot=attempt.slot, type=attempt.assign.spec.type)
-        ended = await Run(self._settings, attempt, sandbox).to_exit()
+        ended = await Run(self._settings, attempt, created.sandbox).to_exit()
         attempt.log.info("attempt ended", exit_code=ended.exit_code, cpu_ms=attempt.cpu_ms)
         span.attributes |= {"exit_code": ended.exit_code, "cpu_seconds": attempt.cpu_ms / 1000}
         if ended.exit_code == 0:
@@ -94,7 +99,12 @@ class Supervisor:
             return
         with created.tracer:
             await created.sandbox.close()
-            await self._remove(created.name)
+            if created.has_run:
+                await self._remove(created.name)
+            else:
+                # It cannot be running, so an engine that is down need not keep the job from another agent.
+                with suppress(UnavailableError, TimeoutError):
+                    await asyncio.wait_for(self._engine.janitor.remove(created.name), _TIDY_SECONDS)
         attempt.on_renewed = None
         self._watchdog.disarm(created.name)
         del self._live[attempt]
