@@ -15,6 +15,7 @@ async def test_put_replaces_a_plan_and_patch_changes_only_what_it_names(api):
     assert await change("PUT", tier="free", multiplier=2, max_running=5) == ("free", 2, 5)
     assert await change("PATCH", tier="gold") == ("gold", 2, 5)
     assert await change("PATCH", max_running=None) == ("gold", 2, None)
+    assert await change("PATCH", max_running=False) == ("gold", 2, None)
     assert await change("PUT", tier="silver") == ("silver", 1, None)
     for name in ("c", "b"):
         await api.tenant(name)

@@ -1,5 +1,7 @@
 import asyncio
 import codecs
+import contextlib
+import select
 import socket
 from collections import Counter
 
@@ -10,7 +12,7 @@ from fairshare_api import gate, heads
 from fairshare_api.batcher import Batcher
 from tests.api.harness import running_replica
 from tests.api.running import JOB, submit
-from tests.support.waiting import eventually
+from tests.support.waiting import LOCK_WAITS, eventually
 
 
 async def test_a_body_past_the_limit_is_refused_with_or_without_a_length(database_url):
@@ -85,7 +87,6 @@ async def test_a_wait_whose_caller_has_gone_frees_its_place(database_url):
 
 
 async def test_unread_replies_count_against_their_tenant_until_a_deadline(database_url, monkeypatch):
-    monkeypatch.setattr(heads, "_MAX_SECONDS", 5)
     async with running_replica(database_url, api_max_body_bytes="512KiB") as api:
         await api.job_type()
         acme, other = await api.tenant(), await api.tenant("other")
@@ -95,17 +96,27 @@ async def test_unread_replies_count_against_their_tenant_until_a_deadline(databa
         async def answers(status):
             return (await acme.get("/v1/jobs?limit=1")).status_code == status
 
-        with socket.socket() as deaf:
-            deaf.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4_096)
-            deaf.connect(("127.0.0.1", acme.base_url.port))
-            # Twice, since the kernel can take in one page.
-            deaf.send(
-                f"GET /v1/jobs HTTP/1.1\r\nauthorization: {acme.headers['authorization']}\r\n\r\n".encode()
-                * 2
-            )
+        request = f"GET /v1/jobs HTTP/1.1\r\nauthorization: {acme.headers['authorization']}\r\n\r\n"
+
+        @contextlib.contextmanager
+        def deaf_reader():
+            with socket.socket() as deaf:
+                deaf.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4_096)
+                deaf.connect(("127.0.0.1", acme.base_url.port))
+                # Twice, since the kernel can take in one page.
+                deaf.send(request.encode() * 2)
+                yield deaf
+
+        with deaf_reader():
             await eventually(lambda: answers(429))
             assert (await other.get("/v1/jobs")).status_code == 200
-            await eventually(lambda: answers(200))
+        await eventually(lambda: answers(200))
+
+        monkeypatch.setattr(heads, "_MAX_SECONDS", 0.5)
+        allowance = api.state.allowances.of(await api.state.directory.tenant_id("acme"))
+        with deaf_reader() as deaf:
+            await eventually(lambda: select.select([deaf], [], [], 0)[0])
+            await eventually(lambda: not allowance._requests)
 
 
 async def test_a_key_that_is_revoked_during_a_request_does_not_act(api, acme, monkeypatch):
@@ -134,11 +145,8 @@ async def test_a_tenant_whose_row_is_held_delays_no_other_tenants_submit(api, ac
             "SELECT FROM admissions WHERE tenant_id = $1 FOR UPDATE",
             await api.state.directory.tenant_id("acme"),
         )
-        waiting = (
-            "SELECT FROM pg_stat_activity WHERE (datname, wait_event_type) = (current_database(), 'Lock')"
-        )
         held = asyncio.create_task(submit(acme))
-        await eventually(lambda: api.sql(waiting))
+        await eventually(lambda: api.sql(LOCK_WAITS))
         assert await submit(other) and not held.done()
     assert await held
 

@@ -53,7 +53,7 @@ async def test_ranges_groups_and_csv_across_many_tenants(api, acme, monkeypatch)
     ]
     hours = await acme.get("/v1/usage?format=csv&group_by=hour,outcome&from=2030-02-01T01:00:00%2B01:00")
     assert hours.text.splitlines()[1] == "2030-02-01T00:00:00Z,completed,1,1.5,2.0"
-    groups = ("day,tenant,outcome", "hour,tier,type")
+    groups = ("day,tenant,outcome", "hour,day,tier,type")
     whole = [await read(api.admin, "/v1/admin/usage", group_by=keys) for keys in groups]
     assert [len(usage["items"]) for usage in whole] == [1_800, 4]
     for keys, usage, page_rows in zip(groups, whole, (99, 1), strict=True):

@@ -60,7 +60,7 @@ async def test_a_dry_run_stores_nothing_and_a_repeat_changes_nothing(database_ur
         ({"a\0b": {"tier": "gold"}}, "should match pattern"),
         ({"acme": {"tier": "gold", "max_running": True}}, "max_running takes a value, not true"),
         ({"acme": {"tier": "gold", "multiplier": False}}, "multiplier takes a value, not false"),
-        ({"acme": {"tier": "gold", "max_inflight_cpu_seconds": "off"}}, "false turns an option off"),
+        ({"acme": {"tier": "gold", "max_inflight_cpu_seconds": "off"}}, "false to unset"),
         ([{"tier": "gold"}], "tenants"),
     ],
 )

@@ -2,7 +2,8 @@
 
 import difflib
 import re
-from typing import Annotated, Any
+from types import NoneType
+from typing import Annotated, Any, get_args
 
 from pydantic import (
     BaseModel,
@@ -30,7 +31,7 @@ def _to_seconds(value: object) -> object:
         return float(match[1]) * _UNIT_SECONDS[match[2][0]]
     if isinstance(value, str) and not value.strip().replace(".", "", 1).isdigit():
         raise ValueError(
-            'write seconds, or one number and a unit, as in "90 minutes"; false turns an option off'
+            'write seconds, or one number and a unit, as in "90 minutes", or false to unset an optional one'
         )
     return value
 
@@ -82,7 +83,7 @@ class Model(BaseModel):
                 raise ValueError(f"unknown key {key[:64]!r}; {nearest(key[:64], list(fields))}")
             if isinstance(value, bool) and fields[key].annotation is not bool:
                 # TOML has no null, so false stands for it. As a number, true would pass for 1.
-                if value or fields[key].default is not None:
+                if value or NoneType not in get_args(fields[key].annotation):
                     raise ValueError(f"{key} takes a value, not {str(value).lower()}")
                 unset[key] = None
         return data | unset

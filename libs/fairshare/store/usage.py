@@ -13,8 +13,8 @@ AMOUNTS = ("attempts", "cpu_seconds", "slot_seconds")
 PAGE_ROWS = 10_000
 
 _KEYS: dict[Dimension, str] = {
-    "day": "hour::date",
-    "hour": "hour",
+    "day": "usage_totals.hour::date",
+    "hour": "usage_totals.hour",
     "tenant": "tenant_id",
     "tier": "tier",
     "type": "type",

@@ -41,8 +41,14 @@ class Allowance:
             raise _slow_down(f"more than {rate:g} requests a second", (1 - self._tokens) / rate)
         if self._requests >= self._settings.api_concurrent_requests:
             raise _slow_down(f"more than {self._requests} requests at once")
+        self.require_room_for_a_reply()
         self._tokens -= 1
         self._requests += 1
+
+    def require_room_for_a_reply(self) -> None:
+        """Ask again before a large one: a thousand requests may have entered before the first replied."""
+        if self.unread_bytes > self._max_bytes:
+            raise _slow_down(f"more than {self._max_bytes} bytes of replies are unread")
 
     def hold(self, body_bytes: int) -> None:
         if self._body_bytes + body_bytes > self._max_bytes:
@@ -65,9 +71,6 @@ class Allowance:
         except TimeoutError:
             raise UnavailableError("the caller's earlier queries have not ended") from None
         try:
-            # Here, since every large reply is read first, and a thousand requests may be in line for that.
-            if self.unread_bytes > self._max_bytes:
-                raise _slow_down(f"more than {self._max_bytes} bytes of replies are unread")
             async with self._database.connection() as connection:
                 yield connection
         finally:

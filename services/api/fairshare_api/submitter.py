@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from weakref import WeakValueDictionary
 
 from fairshare.errors import NotFoundError
 from fairshare.store.database import Database
@@ -26,8 +27,8 @@ class Submitter:
         self._checker = Checker(directory.catalog)
         # Apart, so that a single job never waits for other tenants' batches.
         self._small = Batcher(partial(self._commit, wait=False), _weigh, _GROUP_JOBS)
-        # For those whose tenant's row is held, as by its own batch.
-        self._waiting = Batcher(self._commit, _weigh, _GROUP_JOBS)
+        # One for each tenant whose row is held, as by its own batch.
+        self._held: WeakValueDictionary[int, Batcher[Submission, Verdict | None]] = WeakValueDictionary()
         # Large groups are bound by Postgres's CPU, not by the commit, so a second core is worth having.
         self._large = Batcher(self._commit, _weigh, _GROUP_JOBS // 2, groups=2)
 
@@ -48,7 +49,8 @@ class Submitter:
         is_small = _weigh(submission) < _GROUP_JOBS // 20
         verdict = await self._small(submission) if is_small else None
         while verdict is None:
-            verdict = await (self._waiting if is_small else self._large)(submission)
+            batcher = self._of_held(submission.tenant_id) if is_small else self._large
+            verdict = await batcher(submission)
         if verdict is Refusal.TENANT_DELETED:
             raise NotFoundError("the tenant has been deleted")
         if verdict is Refusal.QUEUE_FULL:
@@ -59,6 +61,9 @@ class Submitter:
             detail = f"{what} the tenant's limit of {limit} queued jobs"
             raise RefusedError(429, code, detail, _QUEUE_FULL_RETRY_SECONDS)
         return verdict
+
+    def _of_held(self, tenant_id: int) -> Batcher[Submission, Verdict | None]:
+        return self._held.setdefault(tenant_id, Batcher(self._commit, _weigh, _GROUP_JOBS))
 
     async def _commit(self, submissions: list[Submission], *, wait: bool = True) -> list[Verdict | None]:
         async with self._database.connection() as connection:

@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -9,6 +10,7 @@ from fastapi import APIRouter, Depends, Header, Query, Response
 from pydantic import Field
 
 from fairshare.config.fields import Model
+from fairshare.errors import UnavailableError
 from fairshare.signing import spell_secret
 from fairshare.store import webhooks
 from fairshare.store.outbox import read_span
@@ -93,7 +95,9 @@ def _routes(router: APIRouter, noun: str, owner: Callable[..., Awaitable[int | N
             newest_id = (await read_span(connection)).newest_id
         if (webhook.url, webhook.event_types) != (str(url), event_types):
             raise RefusedError(422, "key_reused", "this Idempotency-Key was used for a different webhook")
-        await api.events.horizon.reach(newest_id)
+        # It is stored, and only this reply shows its secret.
+        with suppress(UnavailableError):
+            await api.events.horizon.reach(newest_id)
         response.status_code = 201 if secret == new_secret else 200
         return NewWebhook(**vars(webhook), secret=spell_secret(secret))
 

@@ -61,6 +61,7 @@ async def get_job(
         # The key may have been revoked meanwhile.
         await authenticate(api, request.scope["fairshare.headers"])
         job = await require_job(db, tenant.id, job_id)
+    db.require_room_for_a_reply()
     return reply(job)
 
 
@@ -89,6 +90,7 @@ async def _page(db: Db, tenant_id: int | None, listing: Listing) -> JobPage:
     async with db.connection() as connection, search_snapshot(connection):
         ids = await find_job_ids(connection, listing.of_tenant(tenant_id), listing.cursor, listing.limit + 1)
         jobs = await store.read_jobs(connection, tenant_id, ids[: listing.limit]) if ids else []
+    db.require_room_for_a_reply()
     return JobPage(jobs, jobs[-1].id if len(jobs) < len(ids) else None)
 
 
