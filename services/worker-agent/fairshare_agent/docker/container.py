@@ -47,7 +47,8 @@ class Container:
         except SetupError:
             # A full disk and a broken image get the same status. A volume needs the disk and no image.
             async with engine_call("write to its disk"):
-                await (await self.docker.volumes.create({"Name": self.name})).delete()
+                volume = await self.docker.volumes.create({"Name": self.name})  # type: ignore[no-untyped-call]
+                await volume.delete()
             raise
 
     async def start(self) -> None:
