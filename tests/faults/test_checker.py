@@ -51,6 +51,11 @@ def test_a_made_up_history(faults, rule):
     assert [rule in found for found, _ in faults] == ([True] if rule else [])
 
 
+def test_a_crash_is_reported_with_its_cause():
+    crash = 'Traceback (most recent call last):\n  File "main.py"\nKeyError: 1\n'
+    assert [example for _, example in checker.log_faults(f"{{}}\n{crash}{{}}\n", [])] == [crash]
+
+
 async def _repeat_a_stale_report(cluster, load):
     """On a slow link the agent repeats a failure, which arrives once the job is back in the same slot."""
     with cluster.of("process")[0].links[0].delayed(0.4):

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import json
+import re
 import time
 from collections import Counter, defaultdict
 
@@ -95,7 +96,8 @@ class Checker:
         for service in cluster.system.services:
             if not service.running:
                 yield "no service ends by itself", service.name
-            yield from log_faults(service.output(), [*secrets, *cluster.keys.values()])
+            for rule, example in log_faults(service.output(), [*secrets, *cluster.keys.values()]):
+                yield rule, (service.name, example)
 
 
 def job_faults(jobs, final_events, accepted, seen_ends):
@@ -146,8 +148,9 @@ def attempt_faults(runs, attempts):
 
 
 def log_faults(output, secrets):
-    for line in output.splitlines():
-        if any(secret in line for secret in secrets):
-            yield "no key, secret or payload is logged", line[:200]
-        if '"level": "error"' in line or "Traceback" in line:
-            yield "no service meets an error that it does not expect", line[-600:]
+    # An entry is a line of JSON, or all the plain lines between two of those.
+    for entry in re.findall(r"^\{.*|(?:^(?!\{).*\n?)+", output, re.MULTILINE):
+        if any(secret in entry for secret in secrets):
+            yield "no key, secret or payload is logged", entry[:200]
+        if '"level": "error"' in entry or "Traceback" in entry:
+            yield "no service meets an error that it does not expect", entry[-1_500:]
