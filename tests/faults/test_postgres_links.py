@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import os
 from urllib.parse import urlsplit
 
@@ -9,7 +10,7 @@ import pytest
 
 from fairshare.dev.postgres_binaries import unprivileged_user
 from fairshare.dev.process import HOST, Process, free_port, is_listening
-from fairshare.errors import SetupError
+from fairshare.errors import FairshareError, SetupError, UnavailableError
 from fairshare.store.database import Database
 from fairshare.store.notifications import Channel
 from fairshare.store.rounds.expiry import expire
@@ -87,6 +88,42 @@ async def test_a_task_that_waits_for_a_silent_server_can_be_cancelled(link, data
             task.cancel()
             await asyncio.wait([task])
         assert task.cancelled()
+
+
+async def test_an_outage_at_any_step_of_a_start_is_reported_as_one(link, database_url, monkeypatch):
+    monkeypatch.setattr("fairshare.store.database.CONNECT_TIMEOUT_SECONDS", 2)
+
+    async def start():
+        async with Database.open(through(database_url, link.port)) as database, database.connection():
+            pass
+
+    for step in itertools.count():
+        replies, failure = itertools.count(-step), None
+        trap = asyncio.create_task(link.trap(lambda *_, n=replies: next(n) == 0, lambda _: link.cut()))
+        try:
+            await start()
+        except FairshareError as error:
+            failure = str(error)
+        trap.cancel()
+        if failure is None:
+            break
+        assert failure.startswith(("Postgres is unavailable", "cannot connect to Postgres"))
+    assert step > 10
+
+
+async def test_a_start_does_not_wait_for_ever_for_a_silent_server(link, database_url, monkeypatch):
+    monkeypatch.setattr("fairshare.store.database.REPLY_TIMEOUT_SECONDS", 2)
+    with contextlib.ExitStack() as partition:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(
+                link.trap(
+                    lambda connection, _: b"LISTEN" in connection.request,
+                    lambda _: partition.enter_context(link.partitioned()),
+                )
+            )
+            with pytest.raises(UnavailableError, match="no answer"):
+                async with asyncio.timeout(20), Database.open(through(database_url, link.port)):
+                    pass
 
 
 @pytest.mark.parametrize("mode", ["transaction", "session"])

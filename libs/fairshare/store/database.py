@@ -2,8 +2,8 @@
 
 import asyncio
 import socket
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
 from typing import TYPE_CHECKING, Self, TypeAlias, cast
 from uuid import uuid4
 
@@ -75,12 +75,14 @@ class Database:
     @asynccontextmanager
     async def open(cls, url: str, *, max_connections: int = 10) -> AsyncIterator[Self]:
         """Raises `SetupError` unless the database can be reached and has this version's schema."""
-        await _check(url)
+        async with _session(connect_or_explain, url) as connection:
+            await _check_session_is_ours(connection, url)
+            await _check_schema(connection)
         pool = await asyncpg.create_pool(
             url,
             min_size=0,
             max_size=max_connections,
-            connect=lambda *_, **__: _connect(url),
+            connect=lambda *_, **__: _connect(url, REPLY_TIMEOUT_SECONDS),
             reset=_keep_session,
         )
         try:
@@ -106,16 +108,9 @@ class Database:
         async with self.connection() as connection, transaction(connection):
             yield connection
 
-    @asynccontextmanager
-    async def session(self) -> AsyncIterator[Connection]:
+    def session(self) -> AbstractAsyncContextManager[Connection]:
         """A connection outside the pool, for a loop that keeps one until it breaks."""
-        with _outages_as_unavailable():
-            connection = await _connect(self._url)
-            try:
-                with _closed_on_outage(connection):
-                    yield connection
-            finally:
-                connection.terminate()
+        return _session(_connect, self._url)
 
 
 @asynccontextmanager
@@ -151,10 +146,10 @@ async def end_stuck_sessions(connection: Connection, timeout_seconds: float) -> 
     )
 
 
-async def connect_or_explain(url: str) -> Connection:
+async def connect_or_explain(url: str, command_timeout: float | None = None) -> Connection:
     """A first connection, for which a failure more likely means a wrong address than an outage."""
     try:
-        return await _connect_plainly(url)
+        return await _connect_plainly(url, command_timeout)
     except (ValueError, asyncpg.ClientConfigurationError):
         # The parser's message can quote the password.
         cause = "it is not of the form postgresql://user:password@host:port/database"
@@ -167,7 +162,7 @@ async def connect_or_explain(url: str) -> Connection:
     )
 
 
-async def _connect_plainly(url: str, command_timeout: float | None = None) -> Connection:
+async def _connect_plainly(url: str, command_timeout: float | None) -> Connection:
     return await asyncpg.connect(
         url,
         timeout=CONNECT_TIMEOUT_SECONDS,
@@ -178,15 +173,16 @@ async def _connect_plainly(url: str, command_timeout: float | None = None) -> Co
     )
 
 
-async def _connect(url: str) -> Connection:
+async def _connect(url: str, command_timeout: float) -> Connection:
     try:
-        connection = await _connect_plainly(url, REPLY_TIMEOUT_SECONDS)
+        connection = await _connect_plainly(url, command_timeout)
     except asyncpg.PostgresError as error:
         # The address worked at the start, so a refusal, as of a database closed for maintenance, may pass.
         raise ConnectionRefusedError(str(error)) from error
     try:
-        await connection.execute(_SESSION_SETTINGS)
-        await connection.set_type_codec("uuid", schema="pg_catalog", encoder=str, decoder=str)
+        with _closed_on_outage(connection):
+            await connection.execute(_SESSION_SETTINGS)
+            await connection.set_type_codec("uuid", schema="pg_catalog", encoder=str, decoder=str)
     except BaseException:
         connection.terminate()
         raise
@@ -197,14 +193,17 @@ async def _keep_session(_: Connection) -> None:
     """Replaces asyncpg's reset on release, which costs a round trip and undoes the session's settings."""
 
 
-async def _check(url: str) -> None:
-    connection = await connect_or_explain(url)
-    try:
-        with _outages_as_unavailable():
-            await _check_session_is_ours(connection, url)
-            await _check_schema(connection)
-    finally:
-        connection.terminate()
+@asynccontextmanager
+async def _session(
+    connect: Callable[[str, float], Awaitable[Connection]], url: str
+) -> AsyncIterator[Connection]:
+    with _outages_as_unavailable():
+        connection = await connect(url, REPLY_TIMEOUT_SECONDS)
+        try:
+            with _closed_on_outage(connection):
+                yield connection
+        finally:
+            connection.terminate()
 
 
 async def _check_session_is_ours(listener: Connection, url: str) -> None:
@@ -212,19 +211,19 @@ async def _check_session_is_ours(listener: Connection, url: str) -> None:
     channel, heard = f"fairshare_probe_{uuid4().hex}", asyncio.Event()
     # A simple query: such a pooler would trip over a prepared statement before we could explain.
     await listener.execute("SELECT 1")
-    try:
+    with suppress(asyncpg.DuplicatePreparedStatementError, asyncpg.InvalidSQLStatementNameError):
         await listener.add_listener(channel, lambda *_: heard.set())
-        sender = await connect_or_explain(url)
-        try:
+        async with _session(connect_or_explain, url) as sender:
             await sender.execute(f"NOTIFY {channel}")
-        finally:
-            await sender.close()
-        await asyncio.wait_for(heard.wait(), CONNECT_TIMEOUT_SECONDS)
-    except (TimeoutError, asyncpg.DuplicatePreparedStatementError, asyncpg.InvalidSQLStatementNameError):
-        raise SetupError(
-            "LISTEN does not work through FAIRSHARE_DATABASE_URL, as with PgBouncer in transaction mode. "
-            "Connect to Postgres directly, or through a pooler in session mode"
-        ) from None
+        with suppress(TimeoutError):
+            await asyncio.wait_for(heard.wait(), CONNECT_TIMEOUT_SECONDS)
+            return
+        # A broken connection hears nothing either, and is no pooler's fault.
+        await listener.execute("SELECT 1")
+    raise SetupError(
+        "LISTEN does not work through FAIRSHARE_DATABASE_URL, as with PgBouncer in transaction mode. "
+        "Connect to Postgres directly, or through a pooler in session mode"
+    )
 
 
 async def _check_schema(connection: Connection) -> None:
