@@ -165,6 +165,19 @@ async def test_a_bulk_retry_skips_what_was_retried_alone_or_whose_retry_is_erase
     assert (again["count"], again["skipped"]) == (0, 2)
 
 
+async def test_a_retry_that_cannot_be_recorded_is_not_made(acme, monkeypatch):
+    async def outage(*_):
+        raise ConnectionResetError
+
+    job_id = await submit(acme)
+    await acme.post(f"/v1/jobs/{job_id}/cancel")
+    with monkeypatch.context() as patch:
+        patch.setattr("fairshare.store.submit._mark_retried", outage)
+        assert (await acme.post(f"/v1/jobs/{job_id}/retry")).status_code == 503
+    assert (await acme.post("/v1/jobs/retry?all=true")).json()["count"] == 1
+    assert len(await listed(acme, state="queued")) == 1
+
+
 async def test_one_full_queue_does_not_stop_a_retry_across_tenants(api, acme):
     full = await api.tenant("full", max_queued=1)
     await submit(acme), await submit(full)

@@ -14,7 +14,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from fairshare.store.columns import Columns
-from fairshare.store.database import Connection, from_ms
+from fairshare.store.database import Connection, from_ms, transaction
 from fairshare.store.notifications import Channel
 
 
@@ -172,6 +172,17 @@ async def submit(
 
     Without `wait`, so are those of a tenant whose row another transaction holds.
     """
+    if not any(job.retry_of for submission in submissions for job in submission.jobs):
+        return await _store(connection, submissions, wait)
+    # Retries are rare, so they pay for a transaction and the statement stays short for the rest.
+    async with transaction(connection):
+        verdicts = await _store(connection, submissions, wait)
+        made = (s for s, verdict in zip(submissions, verdicts, strict=True) if isinstance(verdict, Accepted))
+        await _mark_retried(connection, [job.retry_of for s in made for job in s.jobs if job.retry_of])
+    return verdicts
+
+
+async def _store(connection: Connection, submissions: list[Submission], wait: bool) -> list[Verdict | None]:
     requests = [
         (s.serial, s.tenant_id, s.max_queued, len(s.jobs), s.is_batch, s.key, s.fingerprint)
         for s in submissions
@@ -224,7 +235,7 @@ def retry_key(job_id: str) -> str:
     return f"retry\n{job_id}"
 
 
-async def mark_retried(connection: Connection, job_ids: list[str]) -> None:
+async def _mark_retried(connection: Connection, job_ids: list[str]) -> None:
     """Keep each job's `retry_key` for as long as the job, whatever becomes of its retry."""
     await connection.execute(
         """

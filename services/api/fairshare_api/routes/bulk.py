@@ -16,7 +16,7 @@ from fairshare.errors import InvalidError, NotFoundError
 from fairshare.store.job_search import UNSUCCESSFUL_STATES, JobFilter, find_job_ids, search_snapshot
 from fairshare.store.jobs import Job, read_jobs
 from fairshare.store.rounds.cancel import cancel_jobs
-from fairshare.store.submit import Accepted, mark_retried, retry_key
+from fairshare.store.submit import Accepted, retry_key
 from fairshare_api.auth import ADMIN, CurrentTenant, Db, caller_of
 from fairshare_api.job_filters import AdminChoice, Choice, Filters
 from fairshare_api.problems import RefusedError
@@ -105,8 +105,6 @@ async def _retry(api: Api, db: Db, tenant_id: int | None, filters: Filters) -> B
             jobs = await read_jobs(connection, tenant_id, ids)
         results = await asyncio.gather(*map(partial(_retry_once, api), jobs), return_exceptions=True)
         outcomes = dict(zip((job.id for job in jobs), results, strict=True))
-        async with db.connection() as connection:
-            await mark_retried(connection, [job_id for job_id in outcomes if outcomes[job_id] is True])
         handled = [job_id for job_id in ids if not jobs or job_id >= jobs[-1].id]
         return [_tally(outcomes.get(job_id, False), across_tenants=tenant_id is None) for job_id in handled]
 

@@ -12,15 +12,7 @@ from fairshare.errors import ConflictError, FairshareError, InvalidError
 from fairshare.monitoring import tracing
 from fairshare.store.jobs import NULL, Job
 from fairshare.store.policy import Catalog
-from fairshare.store.submit import (
-    Accepted,
-    JobSpec,
-    Repeated,
-    Submission,
-    batch_job_ids,
-    find_keys,
-    mark_retried,
-)
+from fairshare.store.submit import Accepted, JobSpec, Repeated, Submission, batch_job_ids, find_keys
 from fairshare.store.tenants import Tenant
 from fairshare_api.auth import CurrentTenant, Db, caller_of
 from fairshare_api.bodies import decode_body, reply
@@ -91,10 +83,7 @@ async def retry_job(job_id: Id, request: Request, api: Api, tenant: CurrentTenan
     job = await require_job(db, tenant.id, job_id)
     if job.state not in FINAL_STATES:
         raise ConflictError(f"the job is {job.state}; only one that has ended can be retried")
-    made = await _make_job(request, again(job, api.directory.catalog), job_id.encode(), retry_of=job_id)
-    async with db.connection() as connection:
-        await mark_retried(connection, [job_id])
-    return made
+    return await _make_job(request, again(job, api.directory.catalog), job_id.encode(), retry_of=job_id)
 
 
 SHORTCUTS = {"/v1/jobs": submit_job, "/v1/batches": submit_batch}
