@@ -239,8 +239,9 @@ def _each(job_ids: list[str], act: Callable[[str], Job], columns: Columns[Job], 
 
 
 def _count(verb: str, result: BulkResult, json: bool) -> None:
-    skipped = f" Skipped {result.skipped:,}, retried before or no longer allowed." if result.skipped else ""
-    left = f" Left {result.queue_full:,} whose tenant's queue is full; repeat this later." * bool(
-        result.queue_full
-    )
-    print(as_json(result) if json else f"{verb} {counted(result.count, 'job')}.{skipped}{left}")
+    text = f"{verb} {counted(result.count, 'job')}."
+    if result.skipped:
+        text += f" Skipped {result.skipped:,}, retried before or no longer allowed."
+    if result.queue_full:
+        text += f" Left {result.queue_full:,} whose tenant's queue is full; repeat this later."
+    print(as_json(result) if json else text)

@@ -133,10 +133,10 @@ def _print(options: Options, setup: Setup, skipped: int, reports: dict[str, Repo
         return
     slots = ", ".join(f"{count:,} {size}" for size, count in setup.slots.items())
     lines = [f"Jobs: {len(setup.jobs):,}. Tenants: {len(setup.tenants):,}. Slots: {slots}."]
-    lines += [f"Jobs skipped because they never ran: {skipped:,}."] * bool(skipped)
-    lines += [f"Jobs that never start because they are larger than every slot: {too_large:,}."] * bool(
-        too_large
-    )
+    if skipped:
+        lines.append(f"Jobs skipped because they never ran: {skipped:,}.")
+    if too_large:
+        lines.append(f"Jobs that never start because they are larger than every slot: {too_large:,}.")
     console = Console(file=sys.stdout, width=_REPORT_COLUMNS, highlight=False)
     console.print(*lines, "", sep="\n", markup=False)
     for table in render(reports, options.most_tenants):

@@ -76,7 +76,7 @@ class Slot:
         finally:
             await self._runtime.release(attempt)
         if ended is not None:
-            self._reporter.finished(attempt, _outcome(attempt, ended), ended)
+            self._finish(attempt, ended)
         elif not attempt.rejected:
             self._reporter.decline(attempt.assign)
 
@@ -86,8 +86,10 @@ class Slot:
             metrics.HANDED_BACK.inc()
             self._reporter.decline(attempt.assign)
         else:
-            ended = _failure(attempt, error)
-            self._reporter.finished(attempt, _outcome(attempt, ended), ended)
+            self._finish(attempt, _failure(attempt, error))
+
+    def _finish(self, attempt: Attempt, ended: Exit) -> None:
+        self._reporter.finished(attempt, _outcome(attempt, ended), ended)
 
     async def _start(self, attempt: Attempt) -> Exit | None:
         """Run once Started is confirmed. None means that there is no run to report."""

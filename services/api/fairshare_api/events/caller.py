@@ -27,7 +27,7 @@ _KEEP_ALIVE_SECONDS = 4
 _OVERLOADED = (408, 429, 502, 503, 504)
 
 
-class Failure(NamedTuple):
+class FailedCall(NamedTuple):
     cause: str
     """In words that the webhook's owner may see."""
     of_this_event: bool = False
@@ -51,7 +51,7 @@ class Caller:
         async with _session(resolver, None) as operators, _session(resolver, guard) as tenants:
             yield cls(operators, tenants, timeout_seconds)
 
-    async def deliver(self, target: Target, event: Event) -> Failure | None:
+    async def deliver(self, target: Target, event: Event) -> FailedCall | None:
         about: tracing.Attributes = {
             "job" if event.type.startswith("job.") else "batch": event.subject_id,
             "attempt": event.attempt,
@@ -68,7 +68,7 @@ class Caller:
             log.info("webhook call failed", **about, trace=tracing.trace_of(event.traceparent), cause=error)
         return failure
 
-    async def _call(self, target: Target, event: Event, traceparent: str) -> Failure | None:
+    async def _call(self, target: Target, event: Event, traceparent: str) -> FailedCall | None:
         body = encode_event(event)
         # With the subject, because a database restored from a backup draws some event ids again.
         headers = signed_headers(target.secret, f"evt_{event.id}_{event.subject_id}", body)
@@ -82,14 +82,14 @@ class Caller:
             ):
                 await _discard_body(reply)
         except TimeoutError:
-            return Failure(f"no reply within {self._timeout_seconds:g} s")
+            return FailedCall(f"no reply within {self._timeout_seconds:g} s")
         except (aiohttp.ClientError, OSError, ValueError) as error:
-            return Failure(_describe(error))
+            return FailedCall(_describe(error))
         if 300 <= reply.status < 400:
-            return Failure(f"HTTP {reply.status}; redirects are not followed")
+            return FailedCall(f"HTTP {reply.status}; redirects are not followed")
         if 200 <= reply.status < 300:
             return None
-        return Failure(f"HTTP {reply.status}", of_this_event=reply.status not in _OVERLOADED)
+        return FailedCall(f"HTTP {reply.status}", of_this_event=reply.status not in _OVERLOADED)
 
 
 def _session(resolver: AbstractResolver, guard: AddressGuard | None) -> aiohttp.ClientSession:

@@ -22,7 +22,7 @@ from fairshare.store import deliveries
 from fairshare.store.database import Connection, Database
 from fairshare.store.deliveries import Delivery, Failed, Release, Target
 from fairshare.store.outbox import Event, read_events
-from fairshare_api.events.caller import Caller, Failure
+from fairshare_api.events.caller import Caller, FailedCall
 from fairshare_api.events.horizon import Horizon
 from fairshare_api.events.loop import POLL_SECONDS, run_when_woken
 
@@ -187,12 +187,12 @@ class Relay:
             delivered.append(delivery)
         return delivered, None
 
-    async def _try(self, target: Target, event: Event) -> Failure | None:
+    async def _try(self, target: Target, event: Event) -> FailedCall | None:
         try:
             return await self._caller.deliver(target, event)
         except Exception:
             log.exception("delivery failed", webhook=target.webhook_id, event_id=event.id)
-            return Failure("a fault in Fairshare; the API's log has the details", of_this_event=True)
+            return FailedCall("a fault in Fairshare; the API's log has the details", of_this_event=True)
 
     def _wake_after(self, seconds: float) -> None:
         if seconds <= POLL_SECONDS:
