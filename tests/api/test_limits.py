@@ -151,6 +151,18 @@ async def test_a_tenant_whose_row_is_held_delays_no_other_tenants_submit(api, ac
     assert await held
 
 
+async def test_a_retry_that_waits_for_an_erasure_delays_no_other_tenants_submit(api, acme):
+    other, job_id = await api.tenant("other"), await submit(acme)
+    await acme.post(f"/v1/jobs/{job_id}/cancel")
+    await acme.post(f"/v1/jobs/{job_id}/retry")
+    async with api.database.transaction() as connection:
+        await connection.execute("DELETE FROM idempotency_keys")
+        held = asyncio.create_task(acme.post(f"/v1/jobs/{job_id}/retry"))
+        await eventually(lambda: api.sql(LOCK_WAITS))
+        assert await submit(other) and not held.done()
+    assert (await held).status_code == 201
+
+
 async def test_calls_share_a_group_and_one_fault_fails_no_neighbour():
     groups = []
 

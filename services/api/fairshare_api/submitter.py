@@ -27,6 +27,8 @@ class Submitter:
         self._checker = Checker(directory.catalog)
         # Apart, so that a single job never waits for other tenants' batches.
         self._small = Batcher(partial(self._commit, wait=False), _weigh, _GROUP_JOBS)
+        # Recording a retry can wait for an erasure of the old job.
+        self._retries = Batcher(partial(self._commit, wait=False), _weigh, _GROUP_JOBS)
         # One for each tenant whose row is held, as by its own batch.
         self._held: WeakValueDictionary[int, Batcher[Submission, Verdict | None]] = WeakValueDictionary()
         # Large groups are bound by Postgres's CPU, not by the commit, so a second core is worth having.
@@ -47,7 +49,8 @@ class Submitter:
 
     async def submit(self, submission: Submission) -> Accepted | Repeated:
         is_small = _weigh(submission) < _GROUP_JOBS // 20
-        verdict = await self._small(submission) if is_small else None
+        batcher = self._retries if submission.jobs[0].retry_of else self._small
+        verdict = await batcher(submission) if is_small else None
         while verdict is None:
             batcher = self._of_held(submission.tenant_id) if is_small else self._large
             verdict = await batcher(submission)
