@@ -1,7 +1,9 @@
+import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from fairshare.store.database import SCHEMA_REVISION
+from fairshare.errors import SetupError
+from fairshare.store.database import SCHEMA_REVISION, Database
 from fairshare.store.migrate import engine, head_revision
 from fairshare.store.tables import metadata
 
@@ -30,6 +32,12 @@ async def test_the_migrations_build_exactly_the_metadata(database_url, empty_dat
         assert await migrated.run_sync(differences) == []
         await declared.run_sync(metadata.create_all)
         assert await migrated.run_sync(details) == await declared.run_sync(details)
+
+
+async def test_a_role_that_may_not_read_the_tables_is_told_so(database_url):
+    with pytest.raises(SetupError, match="may not read"):
+        async with Database.open(f"{database_url}{'&' if '?' in database_url else '?'}role=pg_monitor"):
+            pass
 
 
 def test_services_ask_for_the_newest_revision():

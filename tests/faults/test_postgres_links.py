@@ -10,8 +10,9 @@ import pytest
 
 from fairshare.dev.postgres_binaries import unprivileged_user
 from fairshare.dev.process import HOST, Process, free_port, is_listening
-from fairshare.errors import FairshareError, SetupError, UnavailableError
+from fairshare.errors import FairshareError, SetupError
 from fairshare.store.database import Database
+from fairshare.store.migrate import migrate
 from fairshare.store.notifications import Channel
 from fairshare.store.rounds.expiry import expire
 from tests.faults.harness import moments
@@ -90,9 +91,7 @@ async def test_a_task_that_waits_for_a_silent_server_can_be_cancelled(link, data
         assert task.cancelled()
 
 
-async def test_an_outage_at_any_step_of_a_start_is_reported_as_one(link, database_url, monkeypatch):
-    monkeypatch.setattr("fairshare.store.database.CONNECT_TIMEOUT_SECONDS", 2)
-
+async def test_an_outage_at_any_step_of_a_start_is_reported_as_one(link, database_url):
     async def start():
         async with Database.open(through(database_url, link.port)) as database, database.connection():
             pass
@@ -105,25 +104,35 @@ async def test_an_outage_at_any_step_of_a_start_is_reported_as_one(link, databas
         except FairshareError as error:
             failure = str(error)
         trap.cancel()
+        await asyncio.wait([trap])
         if failure is None:
             break
         assert failure.startswith(("Postgres is unavailable", "cannot connect to Postgres"))
     assert step > 10
 
 
-async def test_a_start_does_not_wait_for_ever_for_a_silent_server(link, database_url, monkeypatch):
+async def _open(url):
+    async with Database.open(url):
+        pass
+
+
+async def _migrate(url):
+    await asyncio.to_thread(migrate, url)
+
+
+@pytest.mark.parametrize(("start", "request_"), [(_open, b"LISTEN"), (_migrate, b"advisory")])
+async def test_a_start_gives_up_on_a_silent_server(link, database_url, monkeypatch, start, request_):
     monkeypatch.setattr("fairshare.store.database.REPLY_TIMEOUT_SECONDS", 2)
     with contextlib.ExitStack() as partition:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(
                 link.trap(
-                    lambda connection, _: b"LISTEN" in connection.request,
+                    lambda connection, _: request_ in connection.request,
                     lambda _: partition.enter_context(link.partitioned()),
                 )
             )
-            with pytest.raises(UnavailableError, match="no answer"):
-                async with asyncio.timeout(20), Database.open(through(database_url, link.port)):
-                    pass
+            with pytest.raises(FairshareError, match="no answer"):
+                await asyncio.wait_for(start(through(database_url, link.port)), 30)
 
 
 @pytest.mark.parametrize("mode", ["transaction", "session"])
@@ -144,8 +153,7 @@ async def test_pgbouncer_works_in_session_mode_and_is_refused_in_the_other(stage
     stage.database_url = through(stage.database_url, port)
     if mode == "transaction":
         with pytest.raises(SetupError, match="PgBouncer in transaction mode"):
-            async with Database.open(stage.database_url):
-                pass
+            await _open(stage.database_url)
     else:
         await stage.add_dispatcher()
         job_id = await stage.submit()

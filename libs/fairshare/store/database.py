@@ -4,7 +4,7 @@ import asyncio
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
-from typing import TYPE_CHECKING, Self, TypeAlias, cast
+from typing import TYPE_CHECKING, NoReturn, Self, TypeAlias, cast
 from uuid import uuid4
 
 import asyncpg
@@ -146,6 +146,14 @@ async def end_stuck_sessions(connection: Connection, timeout_seconds: float) -> 
     )
 
 
+async def watch_server(url: str) -> NoReturn:
+    """Raises `UnavailableError` once it stops answering, for work that has no time limit of its own."""
+    async with _session(connect_or_explain, url) as connection:
+        while True:
+            await connection.execute("SELECT 1")
+            await asyncio.sleep(1)
+
+
 async def connect_or_explain(url: str, command_timeout: float | None = None) -> Connection:
     """A first connection, for which a failure more likely means a wrong address than an outage."""
     try:
@@ -156,7 +164,7 @@ async def connect_or_explain(url: str, command_timeout: float | None = None) -> 
     except socket.gaierror:
         cause = "its host name does not resolve"
     except (*_OUTAGES, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
-        cause = str(error) or "no answer"
+        cause = _cause(error)
     raise SetupError(
         f"cannot connect to Postgres: {cause}. Check FAIRSHARE_DATABASE_URL and that it is running"
     )
@@ -231,6 +239,11 @@ async def _check_schema(connection: Connection) -> None:
         revision = await connection.fetchval("SELECT version_num FROM fairshare_version")
     except asyncpg.UndefinedTableError:
         revision = None
+    except asyncpg.InsufficientPrivilegeError:
+        raise SetupError(
+            "the role in FAIRSHARE_DATABASE_URL may not read Fairshare's tables; "
+            "use the one that ran `fairshare migrate`"
+        ) from None
     # A newer schema is accepted, so that old replicas can restart during a rolling upgrade.
     if revision is None or revision < SCHEMA_REVISION:
         raise SetupError(
@@ -267,4 +280,9 @@ def _outages_as_unavailable() -> Iterator[None]:
     try:
         yield
     except _OUTAGES as error:
-        raise UnavailableError(f"Postgres is unavailable: {str(error) or 'no answer'}") from error
+        raise UnavailableError(f"Postgres is unavailable: {_cause(error)}") from error
+
+
+def _cause(error: Exception) -> str:
+    """Without the lines of detail that Postgres can add."""
+    return str(error).partition("\n")[0] or "no answer"
