@@ -5,6 +5,7 @@ from pytest import approx
 from fairshare.protocol import worker_pb2 as pb
 from fairshare.store import usage as store
 from tests.api.running import read, start, submit
+from tests.support.waiting import eventually
 
 
 async def test_totals_equal_the_attempts_and_outlive_them(api, acme, stage):
@@ -61,3 +62,22 @@ async def test_ranges_groups_and_csv_across_many_tenants(api, acme, monkeypatch)
         assert await read(api.admin, "/v1/admin/usage", group_by=keys) == usage
     for query, cause in (("from=2030-01-01T00:30:00Z", "whole UTC hours"), ("form=2030-01-01", "form")):
         assert cause in (await acme.get(f"/v1/usage?{query}")).json()["detail"]
+
+
+async def test_one_tenants_usage_is_read_without_the_other_tenants_rows(database):
+    fill = """
+        INSERT INTO usage_totals
+        SELECT generate_series(1, 10000), '2027-01-01', 'echo', 'gold', 'completed', 1, 1, 1;
+        ANALYZE usage_totals
+    """
+    rows_read = "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_user_tables WHERE relname = 'usage_totals'"
+    query = store.UsageQuery(["day", "type"], None, None, [])
+    async with database.connection() as connection:
+        await connection.execute(fill)
+        # Postgres reconsiders a prepared statement's plan after five runs.
+        for _ in range(10):
+            await store.sum_usage(connection, query, [5], ())
+        await connection.close()
+    async with database.connection() as connection:
+        await eventually(lambda: connection.fetchval(f"SELECT ({rows_read}) >= 10"))
+        assert await connection.fetchval(rows_read) < 100

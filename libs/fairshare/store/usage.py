@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
-from fairshare.store.database import Connection, to_ms
+from fairshare.store.database import Connection, to_ms, transaction
 
 Dimension = Literal["day", "hour", "tenant", "tier", "type", "outcome"]
 
@@ -60,8 +60,7 @@ async def sum_usage(
     # The tenant leads, as in the index, so that a page stops early.
     keys = ", ".join(_KEYS[dimension] for dimension in sorted(query.group_by, key="tenant".__ne__))
     later = f"({keys}) > ({', '.join(f'${5 + n}' for n in range(len(after)))})" if after else "true"
-    rows = await connection.fetch(
-        f"""
+    sums = f"""
         SELECT {shown}, sum(attempts)::bigint, sum(cpu_ms)::float8 / 1000, sum(slot_ms)::float8 / 1000, {keys}
         FROM usage_totals
         WHERE {"$1::bigint[] IS NULL" if tenant_ids is None else "tenant_id = ANY($1)"}
@@ -69,9 +68,10 @@ async def sum_usage(
             AND hour < coalesce($3::timestamptz, 'infinity')
             AND (cardinality($4::text[]) = 0 OR outcome = ANY($4)) AND {later}
         GROUP BY {keys} ORDER BY {keys} LIMIT {PAGE_ROWS}
-        """,
-        *(tenant_ids, query.start, query.end, query.outcomes, *after),
-    )
+    """
+    # A plan for all arguments takes the range of hours to be narrow, and then reads every tenant's rows.
+    async with transaction(connection, "BEGIN READ ONLY; SET LOCAL plan_cache_mode = force_custom_plan"):
+        rows = await connection.fetch(sums, tenant_ids, query.start, query.end, query.outcomes, *after)
     width = len(query.group_by) + len(AMOUNTS)
     return [row[:width] for row in rows], rows[-1][width:] if len(rows) == PAGE_ROWS else ()
 
