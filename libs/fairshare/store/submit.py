@@ -47,6 +47,11 @@ class Submission:
     # A UUID's variant bits, 10, as a signed integer, and 61 random bits, which leaves room to count.
     serial: int = field(default_factory=lambda: secrets.randbits(61) - 2**63)
 
+    @property
+    def retry_of(self) -> str | None:
+        """A retry is always submitted alone."""
+        return self.jobs[0].retry_of
+
 
 @dataclass(slots=True)
 class Accepted:
@@ -172,13 +177,13 @@ async def submit(
 
     Without `wait`, so are those of a tenant whose row another transaction holds.
     """
-    if not any(job.retry_of for submission in submissions for job in submission.jobs):
+    if not any(submission.retry_of for submission in submissions):
         return await _store(connection, submissions, wait)
     # Retries are rare, so they pay for a transaction and the statement stays short for the rest.
     async with transaction(connection):
         verdicts = await _store(connection, submissions, wait)
         made = (s for s, verdict in zip(submissions, verdicts, strict=True) if isinstance(verdict, Accepted))
-        await _mark_retried(connection, [job.retry_of for s in made for job in s.jobs if job.retry_of])
+        await _mark_retried(connection, [s.retry_of for s in made if s.retry_of])
     return verdicts
 
 

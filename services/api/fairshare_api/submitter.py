@@ -49,7 +49,7 @@ class Submitter:
 
     async def submit(self, submission: Submission) -> Accepted | Repeated:
         is_small = _weigh(submission) < _GROUP_JOBS // 20
-        batcher = self._retries if submission.jobs[0].retry_of else self._small
+        batcher = self._retries if submission.retry_of else self._small
         verdict = await batcher(submission) if is_small else None
         while verdict is None:
             batcher = self._of_held(submission.tenant_id) if is_small else self._large
