@@ -64,6 +64,11 @@ async def test_an_engine_that_goes_down_during_a_create_hands_the_job_back(super
     assert await container_of(job) is None
 
 
+async def test_a_limit_that_the_engine_refuses_fails_the_job(supervisor, dispatcher):
+    _, end = await dispatcher.run("true", {"memory_bytes": 1_000})
+    assert (end.outcome, "cannot create the container" in end.error) == (wire.OUTCOME_FAILED, True)
+
+
 async def test_a_container_that_the_type_makes_impossible_fails_the_job(supervisor, dispatcher):
     with failing(DockerContainers, "create", "not a directory"):
         job, end = await dispatcher.run("true")
