@@ -66,6 +66,11 @@ class JobType(Reply, frozen=True):
     paused: bool
     escalate: bool
     preemptible: bool
+    args: list[str] = []
+    user: str | None = None
+    workdir: str | None = None
+    disk: int | None = None
+    start_within_seconds: float | None = None
 
 
 class Slot(Reply, frozen=True):

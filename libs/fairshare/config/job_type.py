@@ -2,19 +2,39 @@
 
 from typing import Annotated, Any, Self
 
-from pydantic import Field, HttpUrl, model_validator
+from pydantic import BeforeValidator, ByteSize, Field, HttpUrl, ValidationInfo, model_validator
 
-from fairshare.config.fields import Model, Name, Seconds, SecondsOrZero, Text
+from fairshare.config.fields import STORED, Model, Name, Seconds, SecondsOrZero, Text
+from fairshare.config.policy import MIB
 
 MAX_COMMAND_BYTES = 256 * 1024
+MAX_WORD_BYTES = 128 * 1024 - 1
+"""The longest argument, or `NAME=value`, that Linux passes to a program."""
 
 VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$", max_length=128)]
 Argument = Annotated[Text, Field(max_length=65_536)]
+Words = Annotated[
+    list[Argument], Field(max_length=256), BeforeValidator(lambda words: [] if words is None else words)
+]
+User = Annotated[
+    str,
+    Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.$-]*(:[A-Za-z0-9_][A-Za-z0-9_.$-]*)?$", max_length=128),
+    BeforeValidator(lambda user: str(user) if isinstance(user, int) else user),
+]
 
 
 class JobType(Model):
     image: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._:/@-]*$", max_length=512)]
-    command: Annotated[list[Argument], Field(min_length=1, max_length=256)]
+    command: Words = []
+    """Replaces the image's ENTRYPOINT and drops its CMD. Empty keeps both."""
+    args: Words = []
+    """Replaces the image's CMD."""
+    user: User | None = None
+    """A name or number, with an optional `:group`. By default the image's, or 65534 if that is root."""
+    workdir: Annotated[str, Field(pattern=r"^/[^\x00]*$", max_length=1_024)] | None = None
+    """By default the image's."""
+    disk: Annotated[ByteSize, Field(ge=MIB, le=2**50)] | None = None
+    """Bytes of disk for a writable image and /tmp. Without it the image is read-only."""
     size: Name | None = None
     """The size of a job that names none; by default the smallest."""
     max_size: Name | None = None
@@ -22,6 +42,8 @@ class JobType(Model):
     est_cpu_seconds: Seconds = 60
     timeout_seconds: Seconds = 3_600
     """The default, and the most that a job may ask for."""
+    start_within_seconds: Seconds | None = None
+    """The default for how long a job may wait, from when it is due, for its first start."""
     max_attempts: Annotated[int, Field(ge=1, le=1_000_000)] = 3
     """The default, and the most that a job may ask for."""
     retry_backoff_seconds: SecondsOrZero = 1
@@ -45,6 +67,12 @@ class JobType(Model):
         """The largest size that its jobs may have, or None for any."""
         return self.max_size or (None if self.escalate else self.size)
 
+    @property
+    def features(self) -> frozenset[str]:
+        """What an agent must list in its Hello to be given these jobs."""
+        needed = {name for name in ("args", "user", "workdir", "disk") if getattr(self, name)}
+        return frozenset(needed if self.command else {*needed, "image_command"})
+
     @model_validator(mode="after")
     def _escalation_has_room(self) -> Self:
         if self.escalate and self.size is not None and self.size == self.max_size:
@@ -52,8 +80,12 @@ class JobType(Model):
         return self
 
     @model_validator(mode="after")
-    def _fits_a_frame(self) -> Self:
-        words = [*self.command, *self.env, *self.env.values()]
-        if sum(len(word.encode(errors="replace")) for word in words) > MAX_COMMAND_BYTES:
-            raise ValueError(f"command and env together may hold at most {MAX_COMMAND_BYTES} bytes")
+    def _fits_a_frame_and_exec(self, info: ValidationInfo) -> Self:
+        words = [*self.command, *self.args, *self.env, *self.env.values()]
+        lengths = [len(word.encode(errors="replace")) for word in words]
+        if sum(lengths) > MAX_COMMAND_BYTES:
+            raise ValueError(f"command, args and env together may hold at most {MAX_COMMAND_BYTES:,} bytes")
+        # A stored type must load whatever it holds. Agents hand its jobs back and name the limit.
+        if info.context != STORED and max(lengths, default=0) > MAX_WORD_BYTES:
+            raise ValueError(f"Linux passes no argument of more than {MAX_WORD_BYTES:,} bytes to a program")
         return self

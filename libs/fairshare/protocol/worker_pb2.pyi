@@ -17,6 +17,8 @@ class Outcome(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     OUTCOME_TIMED_OUT: _ClassVar[Outcome]
     OUTCOME_DRAINED: _ClassVar[Outcome]
     OUTCOME_LOST: _ClassVar[Outcome]
+    OUTCOME_AGENT_CANNOT_START: _ClassVar[Outcome]
+    OUTCOME_JOB_CANNOT_START: _ClassVar[Outcome]
 OUTCOME_UNSPECIFIED: Outcome
 OUTCOME_COMPLETED: Outcome
 OUTCOME_FAILED: Outcome
@@ -25,6 +27,8 @@ OUTCOME_STOPPED: Outcome
 OUTCOME_TIMED_OUT: Outcome
 OUTCOME_DRAINED: Outcome
 OUTCOME_LOST: Outcome
+OUTCOME_AGENT_CANNOT_START: Outcome
+OUTCOME_JOB_CANNOT_START: Outcome
 
 class AgentFrame(_message.Message):
     __slots__ = ("hello", "logs", "declined", "started", "heartbeats", "finished", "ready", "leaving")
@@ -61,20 +65,22 @@ class DispatcherFrame(_message.Message):
     def __init__(self, welcome: _Optional[_Union[Welcome, _Mapping]] = ..., confirmed: _Optional[_Iterable[_Union[Confirmed, _Mapping]]] = ..., rejected: _Optional[_Iterable[_Union[Reject, _Mapping]]] = ..., cancels: _Optional[_Iterable[_Union[Cancel, _Mapping]]] = ..., assigned: _Optional[_Iterable[_Union[Assign, _Mapping]]] = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("agent", "instance", "slot_sizes", "attempts", "host", "seq")
+    __slots__ = ("agent", "instance", "slot_sizes", "attempts", "host", "seq", "features")
     AGENT_FIELD_NUMBER: _ClassVar[int]
     INSTANCE_FIELD_NUMBER: _ClassVar[int]
     SLOT_SIZES_FIELD_NUMBER: _ClassVar[int]
     ATTEMPTS_FIELD_NUMBER: _ClassVar[int]
     HOST_FIELD_NUMBER: _ClassVar[int]
     SEQ_FIELD_NUMBER: _ClassVar[int]
+    FEATURES_FIELD_NUMBER: _ClassVar[int]
     agent: str
     instance: str
     slot_sizes: _containers.RepeatedScalarFieldContainer[str]
     attempts: _containers.RepeatedCompositeFieldContainer[Attempt]
     host: str
     seq: int
-    def __init__(self, agent: _Optional[str] = ..., instance: _Optional[str] = ..., slot_sizes: _Optional[_Iterable[str]] = ..., attempts: _Optional[_Iterable[_Union[Attempt, _Mapping]]] = ..., host: _Optional[str] = ..., seq: _Optional[int] = ...) -> None: ...
+    features: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, agent: _Optional[str] = ..., instance: _Optional[str] = ..., slot_sizes: _Optional[_Iterable[str]] = ..., attempts: _Optional[_Iterable[_Union[Attempt, _Mapping]]] = ..., host: _Optional[str] = ..., seq: _Optional[int] = ..., features: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Attempt(_message.Message):
     __slots__ = ("slot", "job", "attempt")
@@ -127,7 +133,7 @@ class Assign(_message.Message):
     def __init__(self, slot: _Optional[int] = ..., job: _Optional[str] = ..., attempt: _Optional[int] = ..., tenant: _Optional[str] = ..., timeout_ms: _Optional[int] = ..., spec: _Optional[_Union[Spec, _Mapping]] = ..., payload: _Optional[bytes] = ..., traceparent: _Optional[str] = ..., prepare: _Optional[_Union[Prepare, _Mapping]] = ...) -> None: ...
 
 class Spec(_message.Message):
-    __slots__ = ("type", "image", "command", "env", "secret_env", "network", "memory_bytes", "millicpus")
+    __slots__ = ("type", "image", "command", "env", "secret_env", "network", "memory_bytes", "millicpus", "args", "user", "workdir", "disk_bytes")
     class EnvEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -143,6 +149,10 @@ class Spec(_message.Message):
     NETWORK_FIELD_NUMBER: _ClassVar[int]
     MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
     MILLICPUS_FIELD_NUMBER: _ClassVar[int]
+    ARGS_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
+    WORKDIR_FIELD_NUMBER: _ClassVar[int]
+    DISK_BYTES_FIELD_NUMBER: _ClassVar[int]
     type: str
     image: str
     command: _containers.RepeatedScalarFieldContainer[str]
@@ -151,7 +161,11 @@ class Spec(_message.Message):
     network: str
     memory_bytes: int
     millicpus: int
-    def __init__(self, type: _Optional[str] = ..., image: _Optional[str] = ..., command: _Optional[_Iterable[str]] = ..., env: _Optional[_Mapping[str, str]] = ..., secret_env: _Optional[_Iterable[str]] = ..., network: _Optional[str] = ..., memory_bytes: _Optional[int] = ..., millicpus: _Optional[int] = ...) -> None: ...
+    args: _containers.RepeatedScalarFieldContainer[str]
+    user: str
+    workdir: str
+    disk_bytes: int
+    def __init__(self, type: _Optional[str] = ..., image: _Optional[str] = ..., command: _Optional[_Iterable[str]] = ..., env: _Optional[_Mapping[str, str]] = ..., secret_env: _Optional[_Iterable[str]] = ..., network: _Optional[str] = ..., memory_bytes: _Optional[int] = ..., millicpus: _Optional[int] = ..., args: _Optional[_Iterable[str]] = ..., user: _Optional[str] = ..., workdir: _Optional[str] = ..., disk_bytes: _Optional[int] = ...) -> None: ...
 
 class Prepare(_message.Message):
     __slots__ = ("url", "headers", "body")
@@ -185,14 +199,16 @@ class Started(_message.Message):
     def __init__(self, slot: _Optional[int] = ..., job: _Optional[str] = ..., attempt: _Optional[int] = ..., seq: _Optional[int] = ..., image_digest: _Optional[str] = ...) -> None: ...
 
 class Decline(_message.Message):
-    __slots__ = ("slot", "job", "attempt")
+    __slots__ = ("slot", "job", "attempt", "error")
     SLOT_FIELD_NUMBER: _ClassVar[int]
     JOB_FIELD_NUMBER: _ClassVar[int]
     ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
     slot: int
     job: str
     attempt: int
-    def __init__(self, slot: _Optional[int] = ..., job: _Optional[str] = ..., attempt: _Optional[int] = ...) -> None: ...
+    error: str
+    def __init__(self, slot: _Optional[int] = ..., job: _Optional[str] = ..., attempt: _Optional[int] = ..., error: _Optional[str] = ...) -> None: ...
 
 class Heartbeat(_message.Message):
     __slots__ = ("slot", "job", "attempt", "seq", "cpu_ms", "progress")
@@ -211,7 +227,7 @@ class Heartbeat(_message.Message):
     def __init__(self, slot: _Optional[int] = ..., job: _Optional[str] = ..., attempt: _Optional[int] = ..., seq: _Optional[int] = ..., cpu_ms: _Optional[int] = ..., progress: _Optional[bytes] = ...) -> None: ...
 
 class Finished(_message.Message):
-    __slots__ = ("slot", "job", "attempt", "seq", "outcome", "cpu_ms", "cpu_sampled", "peak_memory_bytes", "exit_code", "result", "progress", "error", "permanent")
+    __slots__ = ("slot", "job", "attempt", "seq", "outcome", "cpu_ms", "cpu_sampled", "peak_memory_bytes", "exit_code", "result", "progress", "error", "permanent", "error_code", "retry_after_ms")
     SLOT_FIELD_NUMBER: _ClassVar[int]
     JOB_FIELD_NUMBER: _ClassVar[int]
     ATTEMPT_FIELD_NUMBER: _ClassVar[int]
@@ -225,6 +241,8 @@ class Finished(_message.Message):
     PROGRESS_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     PERMANENT_FIELD_NUMBER: _ClassVar[int]
+    ERROR_CODE_FIELD_NUMBER: _ClassVar[int]
+    RETRY_AFTER_MS_FIELD_NUMBER: _ClassVar[int]
     slot: int
     job: str
     attempt: int
@@ -238,7 +256,9 @@ class Finished(_message.Message):
     progress: bytes
     error: str
     permanent: bool
-    def __init__(self, slot: _Optional[int] = ..., job: _Optional[str] = ..., attempt: _Optional[int] = ..., seq: _Optional[int] = ..., outcome: _Optional[_Union[Outcome, str]] = ..., cpu_ms: _Optional[int] = ..., cpu_sampled: _Optional[bool] = ..., peak_memory_bytes: _Optional[int] = ..., exit_code: _Optional[int] = ..., result: _Optional[bytes] = ..., progress: _Optional[bytes] = ..., error: _Optional[str] = ..., permanent: _Optional[bool] = ...) -> None: ...
+    error_code: str
+    retry_after_ms: int
+    def __init__(self, slot: _Optional[int] = ..., job: _Optional[str] = ..., attempt: _Optional[int] = ..., seq: _Optional[int] = ..., outcome: _Optional[_Union[Outcome, str]] = ..., cpu_ms: _Optional[int] = ..., cpu_sampled: _Optional[bool] = ..., peak_memory_bytes: _Optional[int] = ..., exit_code: _Optional[int] = ..., result: _Optional[bytes] = ..., progress: _Optional[bytes] = ..., error: _Optional[str] = ..., permanent: _Optional[bool] = ..., error_code: _Optional[str] = ..., retry_after_ms: _Optional[int] = ...) -> None: ...
 
 class Logs(_message.Message):
     __slots__ = ("slot", "job", "attempt", "offset", "data")

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 else:
     Connection = asyncpg.Connection
 
-SCHEMA_REVISION = "0001"
+SCHEMA_REVISION = "0002"
 
 CONNECT_TIMEOUT_SECONDS = 5
 # Above the server's own limit, so that it fires only when the server has gone silent.

@@ -8,5 +8,5 @@ PREPARING = Histogram(
     "fairshare_agent_prepare_seconds", "The prepare call and the image pull of an attempt.", buckets=_SECONDS
 )
 SANDBOXES = Gauge("fairshare_agent_containers", "Containers that this agent is running.")
-HANDED_BACK = Counter("fairshare_agent_handed_back_total", "Jobs declined because Docker was unavailable.")
+HANDED_BACK = Counter("fairshare_agent_handed_back_total", "Jobs handed back because they could not start.")
 SAMPLED = Counter("fairshare_agent_sampled_attempts_total", "Attempts whose CPU time is not exact.")

@@ -51,8 +51,11 @@ class Reporter:
         self.leaving = True
         self.frames.open().leaving = True
 
-    def decline(self, assign: wire.Assign) -> None:
-        self.frames.open().declined.add(slot=assign.slot, job=assign.job, attempt=assign.attempt)
+    def decline(self, assign: wire.Assign, error: str = "") -> None:
+        error = _storable(error)
+        self.frames.open(len(error.encode())).declined.add(
+            slot=assign.slot, job=assign.job, attempt=assign.attempt, error=error
+        )
 
     def mark(self, *, idle: bool = False) -> None:
         """Send a heartbeat with no job, if there is output to confirm or nothing else to say."""
@@ -102,7 +105,10 @@ class Reporter:
             message.result = ended.result
         else:
             message.error = _storable(ended.error)
-            message.permanent = ended.permanent and outcome == wire.OUTCOME_FAILED
+        if outcome == wire.OUTCOME_FAILED:
+            message.permanent, message.error_code = ended.permanent, _storable(ended.error_code)
+            if ended.retry_after_ms is not None:
+                message.retry_after_ms = ended.retry_after_ms
         self.unanswered[attempt.job, attempt.number] = attempt
         if attempt in self._logs.waiting:
             # The dispatcher stores no output of an attempt that has ended.

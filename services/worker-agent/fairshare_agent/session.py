@@ -19,6 +19,7 @@ class Session:
     def __init__(self, name: str, host: str, slots: dict[str, int], runtime: Runtime) -> None:
         sizes = [size for size, count in slots.items() for _ in range(count)]
         self._hello = wire.Hello(agent=name, instance=secrets.token_hex(16), host=host, slot_sizes=sizes)
+        self._hello.features.extend(getattr(runtime, "features", ()))
         self.reporter = Reporter()
         self.slots = [Slot(number, runtime, self.reporter) for number in range(len(sizes))]
         self.limits = wire.Welcome()

@@ -3,13 +3,13 @@
 import asyncio
 
 from fairshare.backoff import backoff_seconds
-from fairshare.errors import FairshareError, UnavailableError
+from fairshare.errors import FairshareError, SetupError, UnavailableError
 from fairshare.protocol import worker_pb2 as wire
 from fairshare_agent import metrics
 from fairshare_agent.attempt import Attempt, Phase
 from fairshare_agent.clock import now
 from fairshare_agent.reporter import Reporter
-from fairshare_agent.runtime import Exit, Runtime
+from fairshare_agent.runtime import Exit, MaybeThisJobError, Runtime
 
 REST_SECONDS = 3.0
 """How long a slot offers no credit after its runtime was unavailable. It doubles while that lasts."""
@@ -58,7 +58,7 @@ class Slot:
             except UnavailableError as error:
                 self._give_up(attempt, error)
                 self.attempt = None
-                # A slot that asked again at once would use up the attempts of one job after another.
+                # A slot that asked again at once would be given a job of each type in turn.
                 outages += 1
                 await asyncio.sleep(backoff_seconds(outages, REST_SECONDS, _MAX_REST_SECONDS))
             self.attempt = None
@@ -82,9 +82,8 @@ class Slot:
 
     def _give_up(self, attempt: Attempt, error: UnavailableError) -> None:
         if attempt.phase is Phase.PREPARING:
-            attempt.log.warning("job handed back", cause=str(error))
-            metrics.HANDED_BACK.inc()
-            self._reporter.decline(attempt.assign)
+            _note_hand_back(attempt, error)
+            self._reporter.decline(attempt.assign, str(error))
         else:
             self._finish(attempt, _failure(attempt, error))
 
@@ -110,10 +109,21 @@ class Slot:
         return await self._runtime.run(attempt)
 
 
+def _note_hand_back(attempt: Attempt, error: Exception) -> None:
+    attempt.log.warning("job handed back", cause=str(error))
+    metrics.HANDED_BACK.inc()
+
+
 def _failure(attempt: Attempt, error: Exception) -> Exit:
     if not isinstance(error, FairshareError):
         attempt.log.error("the runtime failed", exc_info=error)
-        return Exit(error=f"the agent failed with {type(error).__name__}; its log has the details")
+        message = f"the agent failed with {type(error).__name__}; its log has the details"
+        error = MaybeThisJobError(message) if attempt.phase is Phase.PREPARING else FairshareError(message)
+    if isinstance(error, SetupError | MaybeThisJobError):
+        _note_hand_back(attempt, error)
+        shared = isinstance(error, SetupError)
+        outcome = wire.OUTCOME_AGENT_CANNOT_START if shared else wire.OUTCOME_JOB_CANNOT_START
+        return Exit(error=str(error), outcome=outcome)
     attempt.log.warning("attempt failed", cause=str(error))
     return Exit(error=str(error), outcome=wire.OUTCOME_LOST if isinstance(error, UnavailableError) else None)
 

@@ -94,6 +94,10 @@ Table(
     required("payload", LargeBinary),
     Column("result", LargeBinary),
     Column("progress", LargeBinary),
+    Column("start_within_ms", BigInteger),
+    # How often since its last start it was handed back while others of its type started; see `core.rests`.
+    Column("hand_backs", Integer),
+    Column("error_code", Text),
     CheckConstraint(
         "(finished_at IS NULL) = (state IN ('queued', 'assigned', 'running'))", "finished_when_final"
     ),
@@ -150,6 +154,16 @@ Table(
     required("ready_at", Time),
     Index("delayed_by_time", "ready_at"),
     Index("delayed_by_tenant", "tenant_id"),
+    postgresql_with=CHURNING,
+)
+
+# When each job with `start_within_ms` must have started. The row stays until then, whatever the job does.
+Table(
+    "start_deadlines",
+    metadata,
+    Column("job_id", Uuid, primary_key=True),
+    required("start_by", Time),
+    Index("start_deadlines_by_time", "start_by"),
     postgresql_with=CHURNING,
 )
 

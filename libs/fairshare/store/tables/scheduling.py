@@ -16,10 +16,18 @@ from sqlalchemy import (
     Uuid,
     text,
 )
+from sqlalchemy.dialects.postgresql import ARRAY
 
 from fairshare.store.tables.base import CHURNING, Key, Time, metadata, required, serial, singleton
 
-Table("scheduler_state", metadata, *singleton(), required("groups", JSON, default="'{}'"))
+Table(
+    "scheduler_state",
+    metadata,
+    *singleton(),
+    required("groups", JSON, default="'{}'"),
+    # A `core.rests.Rests`.
+    required("rests", JSON, default="'{}'"),
+)
 
 Table(
     "accounts",
@@ -50,6 +58,7 @@ Table(
     # Set by the agent as it shuts down.
     required("leaving", Boolean, default="false"),
     required("seen_at", Time, default="now()"),
+    required("features", ARRAY(Text), default="'{}'"),
     UniqueConstraint("name"),
     postgresql_with={"fillfactor": 50},
 )
@@ -102,6 +111,7 @@ Table(
     required("slot_size", Key),
     Column("image_digest", Text),
     Column("error", Text),
+    Column("error_code", Text),
     # Finds a tenant's completed jobs without passing over its queued ones.
     Index("attempts_completed", "tenant_id", "job_id", postgresql_where=text("outcome = 'completed'")),
 )

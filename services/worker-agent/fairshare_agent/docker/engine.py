@@ -16,6 +16,8 @@ from fairshare_agent.settings import AgentSettings
 
 
 class DockerEngine:
+    features: tuple[str, ...] = ("args", "user", "workdir", "disk", "image_command")
+
     def __init__(self, settings: AgentSettings, scope: str, janitor: DockerJanitor, info: Mapping[str, Any]):
         self.janitor = janitor
         # Machines cloned from one disk image share an engine id.

@@ -1,8 +1,10 @@
 """Finds a job's image on the engine, pulling it if need be."""
 
 import asyncio
+from collections.abc import Mapping
 from dataclasses import dataclass
 from http import HTTPStatus
+from typing import Any
 
 import structlog
 from aiodocker import Docker, DockerError
@@ -22,6 +24,8 @@ class Image:
     user: str
     working_dir: str
     volumes: list[str]
+    config: Mapping[str, Any]
+    """Its whole `Config`, as Docker gives it."""
 
 
 async def fetch_image(docker: Docker, name: str, pull: str) -> Image:
@@ -63,4 +67,5 @@ async def _inspect(docker: Docker, name: str) -> Image | None:
         user=config.get("User") or "",
         working_dir=config.get("WorkingDir") or "",
         volumes=list(config.get("Volumes") or ()),
+        config=config,
     )

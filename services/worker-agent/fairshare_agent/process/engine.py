@@ -22,6 +22,8 @@ _READ_BYTES = 64 * 1024
 
 
 class ProcessEngine:
+    features: tuple[str, ...] = ("args", "workdir", "disk")
+
     def __init__(self, home: Path) -> None:
         self._home = home
         self.host = socket.gethostname()

@@ -1,17 +1,21 @@
 """The variables that a job gets. Errors here reach the tenant, so they name no address and no value."""
 
 import os
+from http import HTTPStatus
 from typing import Annotated
 
 import aiohttp
 from pydantic import BaseModel, Field, ValidationError
 
 from fairshare.config.job_type import Argument, VariableName
-from fairshare.errors import SetupError
+from fairshare.errors import InvalidError, SetupError
 from fairshare.protocol import worker_pb2 as wire
+from fairshare_agent.runtime import MaybeThisJobError
 
 _PREPARE_SECONDS = 30
+_CONNECT_SECONDS = 5
 _MAX_REPLY_BYTES = 256 * 1024
+_NO_REFUSALS = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
 
 
 class _Reply(BaseModel):
@@ -37,25 +41,33 @@ async def _call(prepare: wire.Prepare, traceparent: str) -> bytes:
     headers = {"content-type": "application/json"} | {k.lower(): v for k, v in prepare.headers.items()}
     if traceparent:
         headers["traceparent"] = traceparent
+    timeout = aiohttp.ClientTimeout(total=_PREPARE_SECONDS, connect=_CONNECT_SECONDS)
     try:
         async with (
-            aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=_PREPARE_SECONDS)) as client,
+            aiohttp.ClientSession(timeout=timeout) as client,
             client.post(prepare.url, data=prepare.body, headers=headers, allow_redirects=False) as response,
         ):
+            if 400 <= response.status < 500 and response.status not in _NO_REFUSALS:
+                raise InvalidError(f"prepare_url refused the job with status {response.status}")
             if not 200 <= response.status < 300:
-                raise SetupError(f"the prepare call was answered with status {response.status}")
+                raise MaybeThisJobError(f"prepare_url answered with status {response.status}")
             reply = b""
             async for chunk in response.content.iter_any():
                 reply += chunk
                 if len(reply) > _MAX_REPLY_BYTES:
-                    raise SetupError(f"the prepare call's reply is over {_MAX_REPLY_BYTES:,} bytes")
+                    raise MaybeThisJobError(f"the reply of prepare_url is over {_MAX_REPLY_BYTES:,} bytes")
             return reply
-    except (aiohttp.ClientError, TimeoutError) as error:
-        raise SetupError(f"the prepare call failed with {type(error).__name__}") from None
+    # Nothing of the job has been sent yet, so the job cannot be the cause, but this agent's network can.
+    except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+        raise SetupError(f"the agent cannot connect to prepare_url ({type(error).__name__})") from None
+    except TimeoutError:
+        raise MaybeThisJobError(f"prepare_url did not answer within {_PREPARE_SECONDS} s") from None
+    except aiohttp.ClientError as error:
+        raise MaybeThisJobError(f"the call to prepare_url failed with {type(error).__name__}") from None
 
 
 def _variables_in(reply: bytes) -> dict[str, str]:
     try:
         return _Reply.model_validate_json(reply or b"{}").env
     except ValidationError:
-        raise SetupError('the prepare call\'s reply is not {"env": {"NAME": "text"}}') from None
+        raise MaybeThisJobError('the reply of prepare_url is not {"env": {"NAME": "text"}}') from None

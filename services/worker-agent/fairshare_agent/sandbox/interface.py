@@ -60,6 +60,8 @@ class Janitor(Protocol):
 class Engine(Protocol):
     host: str
     """Names the place that the janitor can clean."""
+    features: tuple[str, ...]
+    """What it honours of a job's type; see `Hello.features`."""
 
     @property
     def janitor(self) -> Janitor: ...

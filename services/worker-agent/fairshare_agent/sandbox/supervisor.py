@@ -42,6 +42,7 @@ class Supervisor:
     def __init__(self, settings: AgentSettings, engine: Engine, watchdog: Watchdog) -> None:
         self._settings = settings
         self._engine = engine
+        self.features = engine.features
         self._watchdog = watchdog
         self._live: dict[Attempt, _Created] = {}
         metrics.SANDBOXES.set_function(lambda: len(self._live))
