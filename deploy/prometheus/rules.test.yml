@@ -260,5 +260,20 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: a}
             exp_annotations:
-              summary: The agent at a cannot reach Docker.
+              summary: The agent at a keeps handing jobs back.
               runbook: docs/runbook.md#fairshareagenthandsbackjobs
+
+  - name: a type that stays broken, and one that failed once
+    interval: 1m
+    input_series:
+      - {series: 'fairshare_type_fault_seconds{type="pdf", cause="no such image"}', values: '0+60x10'}
+      - {series: 'fairshare_type_fault_seconds{type="csv", cause="a blip"}', values: '0x10'}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: FairshareJobsCannotStart}
+      - eval_time: 5m
+        alertname: FairshareJobsCannotStart
+        exp_alerts:
+          - exp_labels: {severity: warning, type: pdf}
+            exp_annotations:
+              summary: 'Jobs of type pdf cannot start: no such image'
+              runbook: docs/runbook.md#fairsharejobscannotstart

@@ -141,10 +141,19 @@ groups:
           summary: Agents keep reporting on attempts that have ended.
           runbook: docs/runbook.md#fairsharestalereports
 
+      - alert: FairshareJobsCannotStart
+        expr: max by (type) (fairshare_type_fault_seconds) > 120
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            Jobs of type {{ $labels.type }} cannot start:
+            {{ with printf "fairshare_type_fault_seconds{type=%q}" $labels.type | query }}{{ . | first | label "cause" }}{{ end }}
+          runbook: docs/runbook.md#fairsharejobscannotstart
+
       - alert: FairshareAgentHandsBackJobs
         expr: rate(fairshare_agent_handed_back_total[5m]) > 0
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: The agent at {{ $labels.instance }} cannot reach Docker.
+          summary: The agent at {{ $labels.instance }} keeps handing jobs back.
           runbook: docs/runbook.md#fairshareagenthandsbackjobs

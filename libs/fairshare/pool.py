@@ -4,19 +4,23 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import dropwhile
 
+from fairshare.breakage import Breakage, Fault
 from fairshare.config.rules import rules, terms
 from fairshare.core import fleet
 from fairshare.core.charging import estimate_ms
 from fairshare.core.fixed import ONE
 from fairshare.core.model import Account, Group, QueuedJob, Terms
+from fairshare.core.picking import closed_types, home_groups
+from fairshare.core.rests import Rests
 from fairshare.core.usage import weight
 from fairshare.simulator.entitlement import Entitlement
 from fairshare.store import standing
 from fairshare.store.database import Connection
 from fairshare.store.policy import Catalog
 from fairshare.store.rounds import reads
-from fairshare.store.standing import History, PoolSlot
+from fairshare.store.standing import History, PoolAgent, PoolSlot
 from fairshare.store.tenants import count_jobs
 
 _HISTORIES = 200
@@ -52,7 +56,13 @@ class Contender:
 
 class Pool:
     def __init__(
-        self, catalog: Catalog, now_ms: int, groups: dict[str, Group], slots: list[PoolSlot]
+        self,
+        catalog: Catalog,
+        now_ms: int,
+        groups: dict[str, Group],
+        slots: list[PoolSlot],
+        connected: dict[int, PoolAgent],
+        rests: Rests,
     ) -> None:
         self.catalog = catalog
         self.rules = rules(catalog.policy, catalog.job_types)
@@ -69,23 +79,36 @@ class Pool:
                 self.open_slots[slot.size].append(slot)
                 agents[slot.agent_id].append((slot.id, slot.size))
         self.express = {id for id, slot in fleet.arrange(self.rules, agents.values()).items() if slot.express}
+        self.breakage = Breakage(self.rules, rests, {id: connected[id] for id in agents}, now_ms)
+        self._closed = closed_types(
+            {(size, self.breakage.barred[id]) for id, own in agents.items() for _, size in own}
+        )
+        self._homes = home_groups(self.rules, self._closed)
 
-    def fitting(self, size: str) -> list[str]:
+    def fitting(self, size: str, job_type: str | None = None) -> list[str]:
         """The groups that can run a job of this size. It waits for the first; the rest may steal it."""
-        sizes = list(self.open_slots)
-        return [name for name in sizes[sizes.index(size) :] if self.open_slots[name]] if size in sizes else []
+        sizes = dropwhile(size.__ne__, self.open_slots)
+        return [name for name in sizes if name in self._closed and job_type not in self._closed[name]]
 
-    def home(self, job_type: str, size: str) -> str | None:
+    def home(self, tenant: int, job_type: str, size: str) -> str | None:
         """The group for which a lane waits; None if its jobs cannot start."""
-        kind = self.rules.types.get(job_type)
-        return None if kind is None or kind.paused else next(iter(self.fitting(size)), None)
+        return None if self.breakage.of_tenant(job_type, tenant) else self._homes.get((job_type, size))
+
+    def is_broken(self, job: QueuedJob) -> bool:
+        """Whether slots fit the job, and yet a fault keeps it from all of them."""
+        is_barred = self.breakage.of_tenant(job.type, job.tenant) or not self.fitting(job.size, job.type)
+        return bool(is_barred and self.fitting(job.size))
+
+    def faults(self) -> list[Fault]:
+        waiting = (job for tenant in self.tenants.values() for job in tenant.heads)
+        return sorted(self.breakage.faults(waiting), key=lambda fault: (not fault.everywhere, fault.type))
 
     @cached_property
     def waiting(self) -> dict[str, list[tuple[Contender, QueuedJob]]]:
         """For each group, the tenants that wait for it, each with its next job."""
         found: dict[str, list[tuple[Contender, QueuedJob]]] = {size: [] for size in self.open_slots}
         for tenant in self.tenants.values():
-            heads = {self.home(job.type, job.size): job for job in tenant.heads}
+            heads = {self.home(tenant.id, job.type, job.size): job for job in tenant.heads}
             for size, job in heads.items():
                 if size and not tenant.terms.paused:
                     found[size].append((tenant, job))
@@ -152,7 +175,8 @@ async def read_pool(connection: Connection, catalog: Catalog) -> Pool:
     """Call it inside a `search_snapshot`."""
     now_ms, groups = await standing.read_clocks(connection)
     slots = await standing.read_slots(connection, catalog.policy.scheduler.heartbeat_interval_seconds)
-    pool = Pool(catalog, now_ms, groups, slots)
+    agents, rests = await standing.read_agents(connection), await reads.rests(connection)
+    pool = Pool(catalog, now_ms, groups, slots, agents, rests)
     places = await reads.lane_heads(connection)
     heads = await reads.lane_jobs(connection, [(*place, 1) for place in places]) if places else []
     pool.with_delayed_jobs = set(await standing.tenants_with_delayed_jobs(connection))

@@ -28,6 +28,7 @@ SCHEMAS = {
     "Worker": admin_models.Worker,
     "WorkerSlot": admin_models.Slot,
     "Overview": admin_models.Overview,
+    "TypeFault": admin_models.TypeFault,
     "GroupOverview": admin_models.GroupOverview,
     "TenantOverview": admin_models.TenantOverview,
 }

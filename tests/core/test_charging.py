@@ -25,7 +25,7 @@ def started(estimate=60, alone=False, **settings):
         (Outcome.COMPLETED, 0, 0, 0.001),
         (Outcome.FAILED, 20, 20, 20),
         (Outcome.OVERRUN, 20, 20, 20),
-        (Outcome.LOST, 20, 20, 60),
+        (Outcome.LOST, 20, 20, 20),
         (Outcome.LOST, 90, 90, 90),
         (Outcome.UNSTARTED, 0, 0, 0),
         (Outcome.PREEMPTED, 90, 90, 0),
@@ -121,6 +121,15 @@ def test_a_refund_behind_the_clock_comes_off_the_next_booking():
     assert sorted([bench.tag(1), bench.tag(2)]) == [span(140_000, 8 * ONE), span(200_000, 8 * ONE)]
 
 
+@pytest.mark.parametrize(("unseen", "charge"), [(5, 25), (300, 60)])
+def test_a_lost_attempt_pays_for_what_it_can_have_used_unseen_up_to_its_estimate(unseen, charge):
+    bench, pick = started()
+    charged_ms = bench.scheduler.finish(
+        1, pick.booking, Outcome.LOST, 20_000, 30_000, bench.now_ms, unseen * 1_000
+    )
+    assert charged_ms == charge * 1_000
+
+
 def test_settling_needs_no_fleet_and_survives_a_removed_size():
     bench, pick = started()
     other = Bench({"md": 1}).rules
@@ -128,5 +137,5 @@ def test_settling_needs_no_fleet_and_survives_a_removed_size():
     alone = Scheduler(other, bench.scheduler.groups)
     alone.set_tenant(1, bench.terms[1], bench.scheduler.account(1))
     assert alone.heartbeat(1, pick.booking, 70_000, 70_000, bench.now_ms) is None
-    assert alone.finish(1, pick.booking, Outcome.LOST, 0, 1_000, bench.now_ms) == 70_000
+    assert alone.finish(1, pick.booking, Outcome.LOST, 70_000, 70_000, bench.now_ms) == 70_000
     assert alone.groups["sm"].busy == 0

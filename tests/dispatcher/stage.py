@@ -47,8 +47,8 @@ class Stage:
         self.addresses.append(address)
         return address
 
-    def new_agent(self, *sizes, name=None, host="here"):
-        agent = PlayedAgent(self, name or f"agent-{next(_numbers)}", sizes or ("sm",), host)
+    def new_agent(self, *sizes, name=None, host="here", features=()):
+        agent = PlayedAgent(self, name or f"agent-{next(_numbers)}", sizes or ("sm",), host, features)
         self.agents.append(agent)
         return agent
 
@@ -96,7 +96,9 @@ class Stage:
         )
 
     async def lapse(self, work):
-        await self.age(work, 3_600, "expires_at")
+        """The lease has just ended."""
+        sql = "SELECT extract(epoch FROM expires_at - now())::float8 + 0.01 FROM slots WHERE job_id = $1"
+        await self.age(work, *await self.column(sql, work.job), "expires_at")
 
     async def rows(self, sql, *arguments):
         async with self.database.connection() as connection:
@@ -138,11 +140,12 @@ class Stage:
 class PlayedAgent:
     """Sends only what the test tells it to. `work` is the Assign that a report is about."""
 
-    def __init__(self, stage, name, sizes, host):
+    def __init__(self, stage, name, sizes, host, features):
         self._stage = stage
         self.name = name
         self.sizes = sizes
         self.host = host
+        self.features = features
         self.instance = f"process-{next(_numbers)}"
         self.call = None
 
@@ -171,6 +174,7 @@ class PlayedAgent:
                 seq=seq or next(_numbers),
                 slot_sizes=self.sizes,
                 attempts=attempts,
+                features=self.features,
             )
         )
         return await self.receive("welcome")

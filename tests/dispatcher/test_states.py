@@ -90,7 +90,7 @@ async def test_heartbeats_keep_an_assignment_up_to_the_pull_limit(stage):
     assert (await stage.lease(work))["expires_at"] > before["expires_at"]
     await stage.age(work, 900, "assigned_at")
     assert not await agent.heartbeat(work)
-    assert await stage.standing(work.job) == ("queued", 1, 1)
+    assert await stage.standing(work.job) == ("queued", 1, 0)
     assert "pull" in (await stage.job(work.job))["error"]
 
 

@@ -8,7 +8,7 @@ from fairshare.store.policy import load_catalog
 
 async def submit(
     database, tenant, count, *, type, size="sm", priority=0, payload=b"null",
-    delay_seconds=None, est_cpu_seconds=None,
+    delay_seconds=None, est_cpu_seconds=None, start_within_seconds=None,
 ):  # fmt: skip
     async with database.connection() as connection:
         job_type = (await load_catalog(connection)).job_types[type]
@@ -23,6 +23,7 @@ async def submit(
             labels=None,
             payload=payload,
             retry_of=None,
+            start_within_ms=start_within_seconds and round(start_within_seconds * 1000),
         )
         tenant_id = await connection.fetchval("SELECT id FROM tenants WHERE name = $1", tenant)
         submission = store.Submission(tenant_id, 1_000_000, [spec] * count, count > 1)

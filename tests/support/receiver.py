@@ -18,7 +18,8 @@ class Call(NamedTuple):
 class Receiver:
     """`answer(request, event)` gives a status or a response. Calls answered with a 2xx are `accepted`."""
 
-    def __init__(self):
+    def __init__(self, port=0):
+        self.port = port
         self.calls, self.accepted = [], []
         self.answer = always(204)
 
@@ -26,7 +27,7 @@ class Receiver:
         server = web.Server(self._handle, handler_cancellation=True, access_log=None)
         self._runner = web.ServerRunner(server, shutdown_timeout=0.01)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0).start()
+        await web.TCPSite(self._runner, "127.0.0.1", self.port).start()
         self.port = self._runner.addresses[0][1]
         self.url = f"http://127.0.0.1:{self.port}/hook"
         return self

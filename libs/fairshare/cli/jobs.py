@@ -21,7 +21,7 @@ from fairshare.cli.options import (
     parse_pairs,
     seconds_option,
 )
-from fairshare.cli.outcome import Deadline, exit_for, report, wait_for
+from fairshare.cli.outcome import Deadline, exit_for, report, telling_of_faults, wait_for
 from fairshare.cli.terminal import (
     Columns,
     as_json,
@@ -110,7 +110,8 @@ def logs(
         return
     client.get_job(job)
     client = client.with_retry_seconds(patient_seconds())
-    copy_bytes(client.follow_logs(job, attempt=attempt))
+    with telling_of_faults(client, job):
+        copy_bytes(client.follow_logs(job, attempt=attempt))
     if attempt is None:
         raise exit_for([client.get_job(job).state])
 

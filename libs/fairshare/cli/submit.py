@@ -15,7 +15,7 @@ import typer
 from fairshare.cli.connection import Json, TenantName, connect_tenant, patient_seconds
 from fairshare.cli.job_files import Part, read_json, read_parts
 from fairshare.cli.options import Labels, parse_pairs, parse_time, seconds_option
-from fairshare.cli.outcome import exit_for, report
+from fairshare.cli.outcome import exit_for, report, telling_of_faults
 from fairshare.cli.terminal import as_json, attributes, cell, copy_bytes, counted, note, show_all
 from fairshare.client import ApiError, Client, NewBatch, NewJob, QueueFullError, State, UnavailableError
 from fairshare.errors import FairshareError
@@ -45,6 +45,9 @@ def submit(
     priority: Annotated[int | None, typer.Option(help="Among the tenant's jobs; higher goes first.")] = None,
     run_at: Annotated[
         datetime | None, typer.Option(parser=parse_time, metavar="TIME", help="Start no earlier than this.")
+    ] = None,
+    start_within: Annotated[
+        float | None, seconds_option("--start-within", "Give up unless it starts this soon after it is due.")
     ] = None,
     labels: Labels = None,
     key: Annotated[
@@ -78,6 +81,7 @@ def submit(
         priority=priority,
         run_at=run_at,
         labels=parse_pairs(labels) or None,
+        start_within_seconds=start_within,
     )
     client = connect_tenant(tenant)
     if batch is None:
@@ -108,9 +112,10 @@ def _submit_job(client: Client, new: NewJob, key: str | None, wait: bool, follow
         return
     note(f"Submitted {job.id}. Ctrl-C leaves it running.")
     client = client.with_retry_seconds(patient_seconds())
-    if follow:
-        copy_bytes(_in_whole_lines(client.follow_logs(job.id)), to_stderr=True)
-    job = client.wait(job.id)
+    with telling_of_faults(client, job.id):
+        if follow:
+            copy_bytes(_in_whole_lines(client.follow_logs(job.id)), to_stderr=True)
+        job = client.wait(job.id)
     report(job, json)
     raise exit_for([job.state])
 
@@ -125,13 +130,13 @@ def _in_whole_lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
 
 
 def _submit_file(client: Client, parts: Iterator[Part], wait: bool, json: bool) -> None:
-    batch_ids: list[str] = []
+    last_job_by_batch: dict[str, str] = {}
     jobs = Counter[bool]()
     with _read_to_the_end(parts) as checked:
         for part in checked:
-            batch = _submit_part(client, part, is_first=not batch_ids)
+            batch = _submit_part(client, part, is_first=not last_job_by_batch)
             print(as_json(batch, indent=0) if json else batch.id, flush=True)
-            batch_ids.append(batch.id)
+            last_job_by_batch[batch.id] = batch.job_ids[-1]
             jobs[batch.created] += len(batch.job_ids)
     earlier = (
         f" {jobs[False]:,} had been submitted before; a new --key runs them again." if jobs[False] else ""
@@ -139,8 +144,9 @@ def _submit_file(client: Client, parts: Iterator[Part], wait: bool, json: bool) 
     note(f"Submitted {counted(jobs[True], 'job')}.{earlier}")
     if wait:
         client, counts = client.with_retry_seconds(patient_seconds()), Counter[str]()
-        for batch_id in batch_ids:
-            counts += Counter(client.wait_batch(batch_id).counts)
+        for batch_id, job_id in last_job_by_batch.items():
+            with telling_of_faults(client, job_id):
+                counts += Counter(client.wait_batch(batch_id).counts)
         note(f"Ended: {cell(dict(counts))}")
         raise exit_for(map(State, counts))
 

@@ -18,12 +18,13 @@ from fairshare.cli.connection import Json, TenantName, connect_admin, connect_te
 from fairshare.cli.escapes import printable
 from fairshare.cli.terminal import as_json, cell, counted, duration
 from fairshare.client import Client, Job, Overview, State, UnavailableError
-from fairshare.client.admin_models import GroupOverview, TenantOverview
+from fairshare.client.admin_models import GroupOverview, TenantOverview, TypeFault
 
 commands = typer.Typer()
 
 _COLOURS = (39, 208, 41, 205, 220, 141, 44, 203, 113, 69, 180, 170)
 _MOST_ROWS = 1_000
+_MOST_FAULTS = 5
 _WIDE_COLUMNS = 80
 
 
@@ -106,7 +107,18 @@ def _pool(overview: Overview, palette: _Palette, width: int) -> RenderableType:
             busy = f"{group.slots - group.idle:,}/{group.slots:,}"
             groups.add_row(group.size, _bar(group, palette, max(10, width - 42)), busy, waiting)
     tenants = _tenants(overview.tenants, palette, wide=width >= _WIDE_COLUMNS)
-    return Group(_heading(heading), "", groups if slots else "No agent is connected.", "", tenants)
+    faults = map(_fault, overview.faults[:_MOST_FAULTS])
+    return Group(_heading(heading), *faults, "", groups if slots else "No agent is connected.", "", tenants)
+
+
+def _fault(fault: TypeFault) -> Text:
+    if fault.everywhere:
+        where = "anywhere"
+    elif fault.workers:
+        where = f"on {fault.workers[0] if len(fault.workers) == 1 else counted(len(fault.workers), 'worker')}"
+    else:
+        where = f"for {counted(fault.tenants, 'tenant')}"
+    return Text(printable(f"{fault.type} cannot start {where}: {fault.cause}"), "red")
 
 
 def _tenants(tenants: list[TenantOverview], palette: _Palette, wide: bool) -> Table:

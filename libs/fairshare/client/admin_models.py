@@ -128,6 +128,18 @@ class TenantOverview(Reply, frozen=True):
     share_due: float
 
 
+class TypeFault(Reply, frozen=True):
+    """Something keeps a type's jobs from starting: on these workers, or for this many tenants."""
+
+    type: str
+    cause: str
+    everywhere: bool
+    workers: list[str]
+    tenants: int
+    since: datetime
+    seen_at: datetime
+
+
 class Overview(Reply, frozen=True):
     at: datetime
     running: int
@@ -135,3 +147,4 @@ class Overview(Reply, frozen=True):
     active_tenants: int
     groups: list[GroupOverview]
     tenants: list[TenantOverview]
+    faults: list[TypeFault] = []

@@ -28,6 +28,7 @@ class JobChange(Reply, frozen=True):
     cpu_seconds: float | None
     erased: bool
     result_json: Raw = field(name="result")
+    error_code: str | None = None
 
     @property
     def done(self) -> bool:

@@ -26,6 +26,7 @@ class NewJob(Struct, frozen=True, omit_defaults=True):
     priority: int | None = None
     run_at: datetime | None = None
     labels: dict[str, str] | None = None
+    start_within_seconds: float | None = None
 
 
 class JobOptions(TypedDict, total=False):
@@ -36,6 +37,7 @@ class JobOptions(TypedDict, total=False):
     priority: int | None
     run_at: datetime | None
     labels: dict[str, str] | None
+    start_within_seconds: float | None
 
 
 class JobFilter(TypedDict, total=False):
@@ -76,6 +78,8 @@ class Job(Reply, frozen=True):
     payload_json: Raw = field(name="payload")
     progress_json: Raw = field(name="progress")
     result_json: Raw = field(name="result")
+    start_within_seconds: float | None = None
+    error_code: str | None = None
 
     def __repr__(self) -> str:
         return f"<Job {self.id} {self.type} {self.state}>"
@@ -114,6 +118,7 @@ class Attempt(Reply, frozen=True):
     exit_code: int | None
     image_digest: str | None
     error: str | None
+    error_code: str | None = None
 
 
 class NewBatch(Reply, frozen=True):
@@ -159,6 +164,8 @@ class Explanation(Reply, frozen=True):
     running: int
     queued: int
     max_running: int | None
+    fault: str | None = None
+    """What is broken, while that holds the job back."""
 
 
 class UsageFilter(TypedDict, total=False):
@@ -197,6 +204,7 @@ class JobTypeOffer(Reply, frozen=True):
     max_attempts: int
     payload_schema: dict[str, Any] | None
     paused: bool
+    start_within_seconds: float | None = None
 
 
 class Webhook(Reply, frozen=True):

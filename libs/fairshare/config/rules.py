@@ -64,6 +64,7 @@ def _type_rules(job_type: JobType, largest_size: str) -> TypeRules:
         paused=job_type.paused,
         preemptible=job_type.preemptible,
         escalates_to=(job_type.max_size or largest_size) if job_type.escalate else None,
+        features=job_type.features,
     )
 
 

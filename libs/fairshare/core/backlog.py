@@ -3,7 +3,7 @@
 from bisect import insort
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from fairshare.core.charging import estimate_ms
@@ -39,6 +39,8 @@ class Backlog:
     account: Account
     lanes: dict[LaneKey, deque[QueuedJob]] = field(default_factory=dict)
     """No lane is empty."""
+    barred: frozenset[str] = frozenset()
+    """The types that it may not be given now."""
 
     def add(self, job: QueuedJob) -> None:
         lane = self.lanes.get((job.type, job.size))
@@ -64,6 +66,9 @@ class Backlog:
         terms, held = self.terms, self.account.held
         if terms.paused or (opening.headroom and opening.group in held):
             return None
+        if self.barred:
+            allowed = frozenset(key for key in self.lanes if key[0] not in self.barred)
+            opening = replace(opening, lanes=allowed & opening.lanes, runnable=allowed & opening.runnable)
         if opening.express_ms is None:
             job = self._first(opening.lanes)
         else:

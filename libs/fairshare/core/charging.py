@@ -78,13 +78,8 @@ def passed_limit(rules: Rules, booking: Booking, cpu_ms: int, charge_ms: int) ->
     return None
 
 
-def final_charge_ms(
-    rules: Rules, booking: Booking, outcome: Outcome, cpu_ms: int, wall_ms: int | None
-) -> int:
-    if wall_ms is None or outcome is Outcome.PREEMPTED:
-        return 0
-    cost = cost_ms(rules, cpu_ms, wall_ms)
-    return max(cost, booking.booked_ms) if outcome is Outcome.LOST else cost
+def final_charge_ms(rules: Rules, outcome: Outcome, cpu_ms: int, wall_ms: int | None) -> int:
+    return 0 if wall_ms is None or outcome is Outcome.PREEMPTED else cost_ms(rules, cpu_ms, wall_ms)
 
 
 def settle(

@@ -54,6 +54,10 @@ class Event(StrEnum):
     START = "start"
     RETURN = "return"
     """The assignment was declined or never acknowledged."""
+    HAND_BACK = "hand_back"
+    """Something that is broken kept its program from running, even if it had leave to start."""
+    MISS_START = "miss_start"
+    """It has not started within its `start_within_seconds`."""
     COMPLETE = "complete"
     FAIL = "fail"
     LOSE = "lose"
@@ -64,12 +68,16 @@ class Event(StrEnum):
 TRANSITIONS: dict[tuple[State, Event], tuple[State, Outcome | None]] = {
     (State.QUEUED, Event.DISPATCH): (State.ASSIGNED, None),
     (State.QUEUED, Event.CANCEL): (State.CANCELLED, None),
+    (State.QUEUED, Event.MISS_START): (State.TIMED_OUT, None),
     (State.ASSIGNED, Event.START): (State.RUNNING, None),
     (State.ASSIGNED, Event.CANCEL): (State.CANCELLED, Outcome.CANCELLED),
     (State.ASSIGNED, Event.RETURN): (State.QUEUED, Outcome.UNSTARTED),
+    (State.ASSIGNED, Event.HAND_BACK): (State.QUEUED, Outcome.UNSTARTED),
+    (State.ASSIGNED, Event.MISS_START): (State.TIMED_OUT, Outcome.TIMED_OUT),
     (State.ASSIGNED, Event.LOSE): (State.QUEUED, Outcome.UNSTARTED),
     (State.ASSIGNED, Event.FAIL): (State.QUEUED, Outcome.FAILED),
     (State.RUNNING, Event.COMPLETE): (State.COMPLETED, Outcome.COMPLETED),
+    (State.RUNNING, Event.HAND_BACK): (State.QUEUED, Outcome.UNSTARTED),
     (State.RUNNING, Event.FAIL): (State.QUEUED, Outcome.FAILED),
     (State.RUNNING, Event.LOSE): (State.QUEUED, Outcome.LOST),
     (State.RUNNING, Event.OUTGROW): (State.QUEUED, Outcome.ESCALATED),

@@ -4,7 +4,10 @@
 lists of those.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+
+_NO_TYPES: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,6 +77,21 @@ class Slot:
     size: str
     position: int
     express: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Bars:
+    """The job types that some slots and some tenants may not be given now."""
+
+    slots: Mapping[int, frozenset[str]] = field(default_factory=dict)
+    tenants: Mapping[int, frozenset[str]] = field(default_factory=dict)
+    other_tenants: frozenset[str] = frozenset()
+
+    def of_slot(self, slot: int) -> frozenset[str]:
+        return self.slots.get(slot, _NO_TYPES)
+
+    def of_tenant(self, tenant: int) -> frozenset[str]:
+        return self.tenants.get(tenant, self.other_tenants)
 
 
 @dataclass(slots=True)

@@ -3,8 +3,9 @@
 Each option narrows who may stand (an `Opening`, with a board of its own) and leaves the ranking alone.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from itertools import takewhile
 from typing import NamedTuple
 
 from fairshare.core.backlog import LaneKey, Opening
@@ -19,46 +20,57 @@ class _Boards(NamedTuple):
     smaller: Board | None
 
 
-def _lanes(rules: Rules, sizes: list[str]) -> frozenset[LaneKey]:
-    return frozenset((name, size) for name, kind in rules.types.items() if not kind.paused for size in sizes)
+def closed_types(kinds: Iterable[tuple[str, frozenset[str]]]) -> dict[str, frozenset[str]]:
+    """From slots' sizes and barred types: for each size that has slots, the types that none of them takes."""
+    closed: dict[str, frozenset[str]] = {}
+    for size, barred in kinds:
+        closed[size] = closed.get(size, barred) & barred
+    return closed
+
+
+def home_groups(rules: Rules, closed: Mapping[str, frozenset[str]]) -> dict[LaneKey, str]:
+    """The group for which each lane waits: the smallest whose slots fit its jobs and may run them."""
+    homes = {}
+    for name, kind in rules.types.items():
+        home = None
+        for size in reversed(() if kind.paused else list(rules.sizes)):
+            if size in closed and name not in closed[size]:
+                home = size
+            if home:
+                homes[name, size] = home
+    return homes
 
 
 class Picker:
     def __init__(
-        self, rules: Rules, size: str, counts: dict[str, int], board: Callable[[Opening], Board]
+        self, rules: Rules, size: str, homes: Mapping[LaneKey, str], board: Callable[[Opening], Board]
     ) -> None:
-        """`counts` has the number of slots of each size that has any, smallest first."""
-        self.slots = counts[size]
+        self.slots = 0
         self._headroom = rules.sizes[size].headroom
         self._steal_margin = rules.steal_margin
+        self._express_ms = rules.sizes[size].express_ms
+        self._new_board = board
 
-        # A size with no slots counts as an exact fit for the next size up that has some.
-        sizes = list(rules.sizes)
-        ends = [sizes.index(name) + 1 for name in counts]
-        end = sizes.index(size) + 1
-        start = max((other for other in ends if other < end), default=0)
-        exact = Opening(size, _lanes(rules, sizes[start:end]), _lanes(rules, sizes[: ends[-1]]))
-        smaller = _lanes(rules, sizes[:start])
-
-        self._boards: dict[tuple[bool, bool], _Boards] = {}
-        for express in {False, rules.sizes[size].express_slots > 0}:
-            for headroom in {False, self._headroom > 0}:
-                limit_ms = rules.sizes[size].express_ms if express else None
-                opening = replace(exact, express_ms=limit_ms, headroom=headroom)
-                self._boards[express, headroom] = _Boards(
-                    board(opening), board(replace(opening, lanes=smaller)) if smaller else None
-                )
-        self._ordinary = self._boards[False, False]
+        below = list(takewhile(size.__ne__, rules.sizes))
+        exact = frozenset(lane for lane, home in homes.items() if home == size)
+        self._exact = Opening(size, exact, frozenset(homes))
+        self._smaller = frozenset(lane for lane, home in homes.items() if home in below)
+        self._boards: dict[tuple[bool, bool, frozenset[str]], _Boards] = {}
+        self._ordinary = self._boards_for(False, False, frozenset())
         self.waiting = self._ordinary.exact
         """The tenants whose next job is of this group's size."""
 
-    def choose(self, slot: Slot, group: Group, free: int, now_ms: int) -> Candidate | None:
-        boards = self._boards[slot.express, free <= self._headroom]
+    def choose(
+        self, slot: Slot, barred: frozenset[str], group: Group, free: int, now_ms: int
+    ) -> Candidate | None:
+        boards = self._boards_for(slot.express, free <= self._headroom, barred)
         contenders = self._contenders(boards, now_ms)
         if not contenders:
             return None
         # The clock follows all who wait, so that a reserved slot does not move it past the others.
-        for_clock = contenders if boards is self._ordinary else self._contenders(self._ordinary, now_ms)
+        # It does not wait for those whom this slot cannot serve, who may be behind for as long as they like.
+        ordinary = self._boards_for(False, False, barred) if barred else self._ordinary
+        for_clock = contenders if boards is ordinary else self._contenders(ordinary, now_ms)
         if for_clock:
             lowest = for_clock[0].ranking.lowest_tag()
             if len(for_clock) > 1:
@@ -76,6 +88,19 @@ class Picker:
             return False
         boards = self._contenders(self._ordinary, now_ms)
         return len(boards) == 1 and len(boards[0].candidates) == 1
+
+    def _boards_for(self, express: bool, headroom: bool, barred: frozenset[str]) -> _Boards:
+        if (boards := self._boards.get((express, headroom, barred))) is None:
+            opening = replace(
+                self._exact, express_ms=self._express_ms if express else None, headroom=headroom
+            )
+            exact, smaller = (
+                replace(opening, lanes=frozenset(lane for lane in lanes if lane[0] not in barred))
+                for lanes in (opening.lanes, self._smaller)
+            )
+            boards = _Boards(self._new_board(exact), self._new_board(smaller) if smaller.lanes else None)
+            self._boards[express, headroom, barred] = boards
+        return boards
 
     def _contenders(self, boards: _Boards, now_ms: int) -> tuple[Board, ...]:
         """Prefer-Fit looks at smaller jobs only when no job fits exactly; Reserve always does."""

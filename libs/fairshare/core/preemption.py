@@ -11,7 +11,7 @@ from heapq import nsmallest
 from itertools import takewhile
 
 from fairshare.core.fixed import span
-from fairshare.core.model import Running
+from fairshare.core.model import Bars, Running
 from fairshare.core.picking import Picker
 from fairshare.core.ranking import Candidate
 from fairshare.core.rules import Rules
@@ -48,8 +48,10 @@ class Contest:
         running: Iterable[Running],
         waiting: Iterable[Candidate],
         standing: Callable[[int], tuple[int, int]],
+        bars: Bars,
     ) -> None:
         """`standing` gives a tenant's weight and tag."""
+        self._bars = bars
         self._window = rules.window
         self._after_ms = rules.preempt_after_ms or 0
         self._slots = 0
@@ -96,7 +98,10 @@ class Contest:
             # A tenant's only slot goes just to a newer job, which the one stopped for it never is.
             if holder.held == 1:
                 before_ms = waiter.job.ready_at_ms
-        return next((each for each in reversed(holder.preemptible) if each.started_at_ms < before_ms), None)
+        for attempt in reversed(holder.preemptible):
+            if attempt.started_at_ms < before_ms and waiter.job.type not in self._bars.of_slot(attempt.slot):
+                return attempt
+        return None
 
 
 def _neediest(waiter: Candidate) -> tuple[int, int, int]:

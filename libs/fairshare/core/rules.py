@@ -20,6 +20,8 @@ class TypeRules:
     preemptible: bool
     escalates_to: str | None
     """The largest size that a job may move up to; None if it may not move."""
+    features: frozenset[str]
+    """What an agent must be able to do to run it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,3 +46,7 @@ class Rules:
     preempt_after_ms: int | None
     claim_ms: int
     """The longest that a preempted attempt can take to leave its slot."""
+
+    def unsupported(self, features: frozenset[str]) -> frozenset[str]:
+        """The types that an agent with these features cannot run."""
+        return frozenset(name for name, kind in self.types.items() if not kind.features <= features)

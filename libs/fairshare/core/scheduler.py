@@ -14,8 +14,8 @@ from fairshare.core.backlog import EXPRESS_LOOKAHEAD, Backlog, Opening
 from fairshare.core.board import Board
 from fairshare.core.fixed import BITS
 from fairshare.core.lifecycle import Outcome, Stop
-from fairshare.core.model import Account, Booking, Group, Pick, QueuedJob, Running, Slot, Terms
-from fairshare.core.picking import Picker
+from fairshare.core.model import Account, Bars, Booking, Group, Pick, QueuedJob, Running, Slot, Terms
+from fairshare.core.picking import Picker, closed_types, home_groups
 from fairshare.core.ranking import Candidate, Ranking, ranking_for
 from fairshare.core.rules import Rules
 from fairshare.core.usage import add_usage, weight
@@ -33,6 +33,10 @@ class Scheduler:
         """How many jobs at the front of a lane a pick may read."""
         self._ranking = ranking
         self._backlogs: dict[int, Backlog] = {}
+        self._slots: dict[int, Slot] = {}
+        self._bars = Bars()
+        self._kinds: set[tuple[str, frozenset[str]]] = set()
+        """Each size with each set of types that one of its slots is barred from."""
         self._pickers: dict[str, Picker] = {}
         self._boards: list[Board] = []
         self._tick = 0
@@ -44,7 +48,8 @@ class Scheduler:
 
     def set_tenant(self, tenant: int, terms: Terms, account: Account) -> None:
         known = self._backlogs.get(tenant)
-        self._backlogs[tenant] = Backlog(terms, account, known.lanes if known else {})
+        lanes = known.lanes if known else {}
+        self._backlogs[tenant] = Backlog(terms, account, lanes, self._bars.of_tenant(tenant))
         self._rerank(tenant)
 
     def account(self, tenant: int) -> Account:
@@ -87,15 +92,31 @@ class Scheduler:
 
     def set_fleet(self, agents: Iterable[Sequence[tuple[int, str]]]) -> dict[int, Slot]:
         """Take each agent's connected slots, as pairs of id and size."""
-        slots = fleet.arrange(self.rules, agents)
-        found = Counter(slot.size for slot in slots.values())
-        counts = {size: found[size] for size in self.rules.sizes if found[size]}
-        if counts.keys() != self._pickers.keys():
-            self._boards = []
-            self._pickers = {size: Picker(self.rules, size, counts, self._new_board) for size in counts}
+        self._slots = fleet.arrange(self.rules, agents)
+        self._arrange_pickers()
+        return self._slots
+
+    def set_bars(self, bars: Bars) -> None:
+        """Call it between two runs of `dispatch`, and not within one."""
+        old, self._bars = self._bars, bars
+        everyone = bars.other_tenants != old.other_tenants
+        for tenant in self._backlogs if everyone else (old.tenants.keys() | bars.tenants.keys()):
+            if (backlog := self._backlogs.get(tenant)) and backlog.barred != bars.of_tenant(tenant):
+                backlog.barred = bars.of_tenant(tenant)
+                self._rerank(tenant)
+        if bars.slots != old.slots:
+            self._arrange_pickers()
+
+    def _arrange_pickers(self) -> None:
+        kinds = {(slot.size, self._bars.of_slot(slot.id)) for slot in self._slots.values()}
+        if kinds != self._kinds:
+            closed = closed_types(kinds)
+            homes, sizes = home_groups(self.rules, closed), filter(closed.__contains__, self.rules.sizes)
+            self._kinds, self._boards = kinds, []
+            self._pickers = {size: Picker(self.rules, size, homes, self._new_board) for size in sizes}
+        counts = Counter(slot.size for slot in self._slots.values())
         for size, picker in self._pickers.items():
             picker.slots = counts[size]
-        return slots
 
     def dispatch(self, free: Iterable[Slot], now_ms: int) -> Iterator[Pick]:
         """Fill free slots, smallest first. Each pick is booked already; lanes may be refilled between two."""
@@ -129,13 +150,17 @@ class Scheduler:
         """Takes the slots that it fills out of `slots`."""
         if group.claims:
             yield from self._honour_claims(picker, group, slots, now_ms)
-        # Ordinary slots go first: no job overruns there, and an express slot stays free for the next arrival.
-        kinds = [[slot for slot in slots if not slot.express], [slot for slot in slots if slot.express]]
+        kinds: dict[tuple[bool, frozenset[str]], list[Slot]] = defaultdict(list)
+        for slot in slots:
+            kinds[slot.express, self._bars.of_slot(slot.id)].append(slot)
         left = len(slots)
         slots.clear()
-        for kind in kinds:
+        # Ordinary slots go first: no job overruns there, and an express slot stays free for the next arrival.
+        # Likewise, a slot that may run more types is left for the jobs that need it.
+        for express, barred in sorted(kinds, key=lambda kind: (kind[0], -len(kind[1]))):
+            kind = kinds[express, barred]
             for index, slot in enumerate(kind):
-                candidate = picker.choose(slot, group, max(picker.slots - group.busy, left), now_ms)
+                candidate = picker.choose(slot, barred, group, max(picker.slots - group.busy, left), now_ms)
                 if candidate is None:
                     slots.extend(kind[index:])
                     break
@@ -147,7 +172,8 @@ class Scheduler:
         for slot in [slot for slot in slots if slot.id in claimants]:
             tenant = claimants.pop(slot.id)
             picker.waiting.refresh(now_ms)
-            if not slot.express and (candidate := picker.waiting.candidates.get(tenant)):
+            candidate = picker.waiting.candidates.get(tenant)
+            if candidate and not slot.express and candidate.job.type not in self._bars.of_slot(slot.id):
                 slots.remove(slot)
                 yield self._book(candidate, slot, group, now_ms, alone=False)
         group.claims = [claim for claim in group.claims if claim[0] in claimants]
@@ -177,11 +203,24 @@ class Scheduler:
         return charging.passed_limit(self.rules, booking, cpu_ms, charge_ms)
 
     def finish(
-        self, tenant: int, booking: Booking, outcome: Outcome, cpu_ms: int, wall_ms: int | None, now_ms: int
+        self,
+        tenant: int,
+        booking: Booking,
+        outcome: Outcome,
+        cpu_ms: int,
+        wall_ms: int | None,
+        now_ms: int,
+        unseen_ms: int = 0,
     ) -> int:
-        """Settle an attempt and return its charge. `wall_ms` is None if it never started."""
+        """Settle an attempt and return its charge.
+
+        `wall_ms` is None if its time in the slot is not its own doing. `unseen_ms` is how long it may have
+        run on after its last report: it is taken to have used its booking, as far as that time allows.
+        """
         account, group = self._backlogs[tenant].account, self._group(booking.group)
-        charge_ms = charging.final_charge_ms(self.rules, booking, outcome, cpu_ms, wall_ms)
+        if unseen_ms and booking.booked_ms > cpu_ms:
+            cpu_ms += self.clamp_cpu(booking.group, booking.booked_ms - cpu_ms, unseen_ms)
+        charge_ms = charging.final_charge_ms(self.rules, outcome, cpu_ms, wall_ms)
         charging.settle(self.rules, account, group, booking, charge_ms, now_ms)
         if outcome is Outcome.COMPLETED:
             charging.learn(account, group, booking, charge_ms)
@@ -231,6 +270,7 @@ class Scheduler:
                 [attempt for attempt in attempts if attempt.booking.group == size],
                 picker.waiting.candidates.values(),
                 partial(self._standing, size, now_ms),
+                self._bars,
             )
             for slot, tenant in contest.victims(waiters):
                 self._group(size).claims.append([slot, tenant, now_ms + self.rules.claim_ms])

@@ -35,6 +35,8 @@ class Change(msgspec.Struct, omit_defaults=True):
     """Whose lease changed."""
     fleet: bool = False
     """An agent came, went, or was drained or resumed."""
+    rests: bool = False
+    """Some job type's rest changed."""
     settings: bool = False
     """The policy or a job type changed."""
 

@@ -36,10 +36,12 @@ class Job(msgspec.Struct, gc=False):
     priority: int
     est_cpu_seconds: float | None
     timeout_seconds: float
+    start_within_seconds: float | None
     cpu_seconds: float
     batch_id: str | None
     retry_of: str | None
     error: str | None
+    error_code: str | None
     created_at: datetime
     run_at: datetime | None
     started_at: datetime | None
@@ -69,6 +71,7 @@ class Attempt(msgspec.Struct):
     exit_code: int | None
     image_digest: str | None
     error: str | None
+    error_code: str | None
 
 
 class Batch(msgspec.Struct):
@@ -85,8 +88,9 @@ class Batch(msgspec.Struct):
 _JOB = """
     SELECT j.id, (SELECT name FROM tenants WHERE id = j.tenant_id), j.type, j.size, j.state, j.attempt,
         j.failures, j.max_attempts, j.stop_reason IS NOT NULL, j.priority, j.declared_ms::float8 / 1000,
-        j.timeout_ms::float8 / 1000, (j.cpu_ms + coalesce(s.cpu_ms, 0))::float8 / 1000, j.batch_id,
-        j.retry_of, j.error, j.created_at, j.run_at, j.started_at, j.finished_at,
+        j.timeout_ms::float8 / 1000, j.start_within_ms::float8 / 1000,
+        (j.cpu_ms + coalesce(s.cpu_ms, 0))::float8 / 1000, j.batch_id,
+        j.retry_of, j.error, j.error_code, j.created_at, j.run_at, j.started_at, j.finished_at,
         j.labels, j.payload, coalesce(s.progress, j.progress), j.result
     FROM {jobs} LEFT JOIN LATERAL (SELECT * FROM slots WHERE id = j.slot_id LIMIT 1) s ON true
 """
@@ -149,13 +153,13 @@ async def list_attempts(
             (
                 SELECT attempt, outcome, NULL, agent, slot_size, assigned_at, started_at, finished_at,
                     cpu_ms::float8 / 1000, cpu_sampled, {_seconds("finished_at - started_at")},
-                    charged_ms::float8 / 1000, peak_memory_bytes, exit_code, image_digest, error
+                    charged_ms::float8 / 1000, peak_memory_bytes, exit_code, image_digest, error, error_code
                 FROM attempts WHERE job_id = j.id AND attempt > $3 ORDER BY attempt LIMIT $4
             )
             UNION ALL
             SELECT attempt, NULL, stop_reason, name, size, assigned_at, started_at, NULL,
                 coalesce(cpu_ms, 0)::float8 / 1000, false, {_seconds("now() - started_at")},
-                NULL, NULL, NULL, image_digest, NULL
+                NULL, NULL, NULL, image_digest, NULL, NULL
             FROM slots JOIN agents ON agents.id = agent_id WHERE slots.id = j.slot_id AND attempt > $3
         ) a ON true
         ORDER BY 1 LIMIT $4

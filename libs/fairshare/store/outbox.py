@@ -33,6 +33,7 @@ _DESCRIBED = f"""
         jobs.type, jobs.batch_id, jobs.labels, jobs.traceparent,
         CASE WHEN {_ENDS_JOB} THEN jobs.result END,
         CASE WHEN {_ENDS_JOB} THEN jobs.error END,
+        CASE WHEN {_ENDS_JOB} THEN jobs.error_code END,
         CASE WHEN {_ENDS_JOB} THEN jobs.cpu_ms END,
         CASE WHEN events.type = 'batch.completed' THEN (
             SELECT total FROM batches WHERE id = events.subject_id
@@ -62,6 +63,7 @@ class Event(NamedTuple):
     traceparent: str | None
     result: bytes | None
     error: str | None
+    error_code: str | None
     cpu_ms: int | None
     batch_total: int | None
     batch_counts: str | None

@@ -34,6 +34,11 @@ class PoolSlot(NamedTuple):
     booking: Booking | None
 
 
+class PoolAgent(NamedTuple):
+    name: str
+    features: frozenset[str]
+
+
 class History(NamedTuple):
     """Sums over a tenant's latest completed attempts, and its latest submits."""
 
@@ -50,6 +55,7 @@ class Subject:
     now_ms: int
     state: State
     last_outcome: Outcome | None
+    last_error: str | None
     job: QueuedJob
 
 
@@ -82,6 +88,11 @@ async def read_slots(connection: Connection, heartbeat_seconds: float) -> list[P
         heartbeat_seconds,
     )
     return [PoolSlot._make((*fields, booking and _decode_booking(booking))) for *fields, booking in rows]
+
+
+async def read_agents(connection: Connection) -> dict[int, PoolAgent]:
+    rows = await connection.fetch("SELECT id, name, features FROM agents WHERE connected")
+    return {agent_id: PoolAgent(name, frozenset(features)) for agent_id, name, features in rows}
 
 
 async def tenants_with_delayed_jobs(connection: Connection) -> list[int]:
@@ -142,7 +153,7 @@ async def read_histories(connection: Connection, tenant_ids: list[int]) -> dict[
 async def read_subject(connection: Connection, tenant_id: int, job_id: str) -> Subject | None:
     row = await connection.fetchrow(
         f"""
-        SELECT {to_ms("now()")}, state,
+        SELECT {to_ms("now()")}, state, error,
             (SELECT outcome FROM attempts WHERE job_id = j.id ORDER BY attempt DESC LIMIT 1),
             id, tenant_id, type, size, priority, enqueue_seq, declared_ms, timeout_ms, {to_ms("ready_at")},
             overran
@@ -153,8 +164,8 @@ async def read_subject(connection: Connection, tenant_id: int, job_id: str) -> S
     )
     if row is None:
         return None
-    now_ms, state, outcome, *job = row
-    return Subject(now_ms, State(state), outcome and Outcome(outcome), QueuedJob(*job))
+    now_ms, state, error, outcome, *job = row
+    return Subject(now_ms, State(state), outcome and Outcome(outcome), error, QueuedJob(*job))
 
 
 async def read_own_lanes(connection: Connection, job: QueuedJob) -> list[OwnLane]:

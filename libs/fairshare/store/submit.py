@@ -31,6 +31,7 @@ class JobSpec(NamedTuple):
     labels: str | None
     payload: bytes
     retry_of: str | None
+    start_within_ms: int | None = None
 
 
 @dataclass(slots=True)
@@ -82,7 +83,7 @@ _REQUESTS = Columns(
 _JOBS = Columns(
     "serial bigint, number int, tenant_id bigint, traceparent text, type word, size word, priority int,"
     " run_at_ms bigint, declared_ms bigint, timeout_ms bigint, max_attempts int, labels text, payload bytea,"
-    " retry_of uuid"
+    " retry_of uuid, start_within_ms bigint"
 )
 
 _NOW = "date_trunc('milliseconds', now())"
@@ -128,15 +129,18 @@ _SUBMIT = f"""
     made AS (
         INSERT INTO jobs (
             id, batch_id, tenant_id, traceparent, created_at, run_at, ready_at,
-            type, size, priority, declared_ms, timeout_ms, max_attempts, labels, payload, retry_of
+            type, size, priority, declared_ms, timeout_ms, max_attempts, labels, payload, retry_of,
+            start_within_ms
         )
         SELECT ({_HEAD} || to_hex(serial + number))::uuid,
             CASE WHEN number > 0 THEN ({_HEAD} || to_hex(serial))::uuid END, tenant_id, traceparent,
             {_NOW}, {from_ms("run_at_ms")}, greatest({_NOW}, {from_ms("run_at_ms")}),
-            type, size, priority, declared_ms, timeout_ms, max_attempts, labels::jsonb, payload, retry_of
+            type, size, priority, declared_ms, timeout_ms, max_attempts, labels::jsonb, payload, retry_of,
+            start_within_ms
         FROM {_JOBS.table("j", 1 + len(_REQUESTS), hide_length=True)}
         WHERE serial = ANY(ARRAY(SELECT serial FROM admitted))
-        RETURNING id, tenant_id, type, size, -priority AS rank, enqueue_seq, created_at, ready_at, labels
+        RETURNING id, tenant_id, type, size, -priority AS rank, enqueue_seq, created_at, ready_at, labels,
+            start_within_ms
     ),
     queued AS (
         INSERT INTO queue (tenant_id, type, size, rank, enqueue_seq, job_id)
@@ -145,6 +149,10 @@ _SUBMIT = f"""
     put_off AS (
         INSERT INTO delayed (job_id, tenant_id, ready_at)
         SELECT id, tenant_id, ready_at FROM made WHERE ready_at > created_at
+    ),
+    hurried AS (
+        INSERT INTO start_deadlines (job_id, start_by)
+        SELECT id, ready_at + start_within_ms * interval '1 ms' FROM made WHERE start_within_ms IS NOT NULL
     ),
     labelled AS (
         INSERT INTO job_labels (label, job_id, tenant_id)

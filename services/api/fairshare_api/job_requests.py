@@ -43,6 +43,7 @@ class NewJob(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, gc=
     priority: Annotated[int, Meta(ge=-1_000_000_000, le=1_000_000_000)] | None = None
     run_at: Annotated[datetime, Meta(tz=True)] | None = None
     labels: Annotated[dict[LabelName, LabelValue], Meta(max_length=32)] | None = None
+    start_within_seconds: Seconds | None = None
 
 
 class NewBatch(msgspec.Struct, forbid_unknown_fields=True):
@@ -90,6 +91,7 @@ class Checker:
         if size not in bounds.sizes:
             raise InvalidError(f"size {size!r} is not one of this type's: {', '.join(bounds.sizes)}")
         timeout_seconds = _at_most("timeout_seconds", job.timeout_seconds, job_type.timeout_seconds)
+        start_within_seconds = job.start_within_seconds or job_type.start_within_seconds
         return JobSpec(
             job.type,
             size,
@@ -101,6 +103,7 @@ class Checker:
             _encode(job.labels).decode() if job.labels else None,
             self._payload(bytes(job.payload), bounds),
             retry_of,
+            None if start_within_seconds is None else to_ms(start_within_seconds),
         )
 
     def _payload(self, payload: bytes, bounds: _Bounds) -> bytes:

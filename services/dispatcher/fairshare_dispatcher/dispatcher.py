@@ -7,6 +7,7 @@ that settles whatever was in doubt.
 
 import asyncio
 import time
+from collections.abc import Awaitable, Callable
 
 import structlog
 
@@ -25,6 +26,8 @@ from fairshare_dispatcher.session import Session
 
 log = structlog.get_logger()
 
+Errand = Callable[[Connection], Awaitable[None]]
+
 _RETRY_SECONDS = 0.25
 _HEARTBEAT_DELAY = 0.02
 """The part of an interval for which heartbeats wait for others. Nothing else ever waits."""
@@ -37,6 +40,7 @@ class Dispatcher:
         self._database = database
         self._roster = Roster()
         self._inbox: list[tuple[Session, pb.AgentFrame]] = []
+        self._errands: list[tuple[Errand, asyncio.Future[None]]] = []
         self._cache: Cache | None = None
         self._messages: Messages | None = None
         self._wake = asyncio.Event()
@@ -83,6 +87,13 @@ class Dispatcher:
         elif self._roster.credits or time.monotonic() >= self._chores_at:
             self._wake.set()
 
+    async def between_rounds(self, errand: Errand) -> None:
+        """Run it on the rounds' own connection, for when Postgres has no other to spare."""
+        done = asyncio.get_running_loop().create_future()
+        self._errands.append((errand, done))
+        self._wake.set()
+        await done
+
     def stop(self) -> None:
         self._stopping = True
         self._wake.set()
@@ -106,6 +117,10 @@ class Dispatcher:
         replanner = await plans.Replanner.start(connection)
         while not self._stopping:
             self._wake.clear()
+            if self._errands:
+                # One at a time, so that no heartbeat waits behind many agents' output.
+                await self._run_errand(connection, *self._errands.pop(0))
+                self._wake.set()
             started = time.monotonic()
             await self.run_once(connection)
             await replanner.spent(time.monotonic() - started)
@@ -113,6 +128,13 @@ class Dispatcher:
         # Record the closing, so that agents which restart meanwhile are not taken for duplicates.
         self._roster.close_all("the dispatcher is shutting down")
         await self.run_once(connection)
+
+    async def _run_errand(self, connection: Connection, errand: Errand, done: asyncio.Future[None]) -> None:
+        """An error here closes every stream, which cancels whoever waits for an errand."""
+        if not done.cancelled():
+            await errand(connection)
+        if not done.cancelled():
+            done.set_result(None)
 
     async def run_once(self, connection: Connection) -> None:
         roster = self._roster
@@ -146,8 +168,9 @@ class Dispatcher:
             session.room.release()
         if len(assignments) == MAX_ASSIGNMENTS:
             self._wake.set()
-        if round_.next_due_ms is not None:
-            self._wake_in((round_.next_due_ms - round_.now_ms) / 1000)
+        for due_ms in (round_.next_due_ms, round_.cache.rests.next_turn_ms()):
+            if due_ms is not None:
+                self._wake_in((due_ms - round_.now_ms) / 1000)
 
     def _slots_with_news(self, round_: Round, admitted: list[Session]) -> list[tuple[Session, int]]:
         changed = [slot_id for change in round_.opening.changes for slot_id in change.slots]

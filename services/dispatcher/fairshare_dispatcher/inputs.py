@@ -2,6 +2,7 @@
 
 import re
 
+from fairshare.config.fields import YEAR_SECONDS
 from fairshare.config.policy import Limits
 from fairshare.core.lifecycle import Event, Stop
 from fairshare.errors import InvalidError
@@ -11,6 +12,8 @@ from fairshare.protocol import worker_pb2 as pb
 from fairshare.store.rounds.records import Ending
 
 _MAX_TEXT = 2_000
+_MAX_FEATURES = 64
+_MAX_RETRY_AFTER_MS = 1000 * YEAR_SECONDS
 _LABEL = re.compile(r"[^\x00-\x1f\x7f/]{1,253}")
 _JOB_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
@@ -35,6 +38,10 @@ def hello_fault(common_name: str, hello: pb.Hello) -> str | None:
     if not 0 < len(hello.slot_sizes) <= MAX_AGENT_SLOTS:
         return f"an agent must have 1 to {MAX_AGENT_SLOTS:,} slots"
     return None
+
+
+def features(hello: pb.Hello) -> list[str]:
+    return [name for name in hello.features[:_MAX_FEATURES] if _LABEL.fullmatch(name)]
 
 
 def is_attempt(job: str, attempt: int) -> bool:
@@ -66,6 +73,10 @@ def ending(report: pb.Finished, limits: Limits) -> tuple[Event, Stop | None, End
         report.result or None,
         progress(report.progress, limits),
     )
+    if event is Event.FAIL:
+        details.error_code = text(report.error_code)
+        if report.HasField("retry_after_ms"):
+            details.retry_after_ms = min(report.retry_after_ms, _MAX_RETRY_AFTER_MS)
     if details.result and (fault := _json_fault(details.result, limits.max_result_bytes, limits)):
         details.result = None
         if event is Event.COMPLETE:

@@ -14,6 +14,9 @@ from fairshare_dispatcher.session import Session
 Attempt: TypeAlias = tuple[int, str, int]
 """The slot's number, the job and the attempt."""
 
+_HAND_BACKS = {pb.OUTCOME_AGENT_CANNOT_START: False, pb.OUTCOME_JOB_CANNOT_START: True}
+"""For each outcome that hands a job back, whether the job may be the cause."""
+
 
 class Reports:
     def __init__(self, round_: Round) -> None:
@@ -33,7 +36,7 @@ class Reports:
         await self._round.leases(_slots_in(frames, "declined", "heartbeats", "finished"))
         for session, frame in frames:
             for decline in frame.declined:
-                self._declined(session, (decline.slot, decline.job, decline.attempt))
+                self._declined(session, (decline.slot, decline.job, decline.attempt), decline.error)
             for started in frame.started:
                 self._started(session, (started.slot, started.job, started.attempt), started)
             for heartbeat in frame.heartbeats:
@@ -71,10 +74,15 @@ class Reports:
         lease = self._round.cache.leases[session.slot_ids[number]] if number < len(session.slot_ids) else None
         return lease if lease and lease.job.id == job_id and lease.job.attempt == token else None
 
-    def _declined(self, session: Session, attempt: Attempt) -> None:
+    def _declined(self, session: Session, attempt: Attempt, error: str) -> None:
         lease = self._lease(session, attempt)
-        if lease and self._round.end(lease, Event.RETURN, Ending("declined by its agent")):
-            session.attempts.pop(attempt[0], None)
+        if lease is None or lease.started_at_ms is not None:
+            return
+        if cause := inputs.text(error):
+            self._round.hand_back(lease, cause, may_be_the_job=False)
+        else:
+            self._round.end(lease, Event.RETURN, Ending("declined by its agent"))
+        session.attempts.pop(attempt[0], None)
 
     def _started(self, session: Session, attempt: Attempt, report: pb.Started) -> None:
         lease = self._lease(session, attempt)
@@ -102,16 +110,22 @@ class Reports:
 
     def _finished(self, session: Session, attempt: Attempt, report: pb.Finished) -> None:
         if lease := self._lease(session, attempt):
-            event, stop, ending = inputs.ending(report, self._limits)
-            if stop:
-                self._round.ask_stop(lease, stop)
-            if self._round.end(lease, event, ending):
+            if self._end(lease, report):
                 session.attempts.pop(attempt[0], None)
                 self._confirmed.append((session, attempt, report.seq))
                 return
         elif report.cpu_ms and inputs.is_attempt(report.job, report.attempt):
             self._late[report.job, report.attempt, session.name] = report.cpu_ms
         self._reject(session, attempt)
+
+    def _end(self, lease: Lease, report: pb.Finished) -> bool:
+        if report.outcome in _HAND_BACKS:
+            cause = inputs.text(report.error) or "its agent could not start it"
+            return self._round.hand_back(lease, cause, may_be_the_job=_HAND_BACKS[report.outcome])
+        event, stop, ending = inputs.ending(report, self._limits)
+        if stop:
+            self._round.ask_stop(lease, stop)
+        return self._round.end(lease, event, ending)
 
     def _reject(self, session: Session, attempt: Attempt) -> None:
         if session.attempts.get(attempt[0]) == attempt[1:]:

@@ -111,6 +111,7 @@ class Roster:
             inputs.text(hello.host) or "",
             inputs.bigint(hello.seq),
             list(hello.slot_sizes),
+            inputs.features(hello),
             session.attempts,
         )
         try:

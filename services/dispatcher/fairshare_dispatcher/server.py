@@ -1,6 +1,7 @@
 """The gRPC edge: mutual TLS, and each stream's reading and writing."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -12,7 +13,7 @@ import structlog
 from fairshare.errors import SetupError, UnavailableError
 from fairshare.protocol import GRPC_OPTIONS, METHOD, SERVICE
 from fairshare.protocol import worker_pb2 as pb
-from fairshare.store.database import Database
+from fairshare.store.database import Connection, Database
 from fairshare.store.logs import LogPiece, append_logs
 from fairshare_dispatcher.dispatcher import Dispatcher
 from fairshare_dispatcher.inputs import hello_fault, is_attempt
@@ -24,6 +25,7 @@ log = structlog.get_logger()
 Context: TypeAlias = "grpc.aio.ServicerContext[pb.AgentFrame, pb.DispatcherFrame]"
 
 _HELLO_TIMEOUT_SECONDS = 10
+_NO_POOL_SECONDS = 10
 
 
 @asynccontextmanager
@@ -54,6 +56,7 @@ class Streams:
     def __init__(self, dispatcher: Dispatcher, database: Database) -> None:
         self._dispatcher = dispatcher
         self._database = database
+        self._pool_again_at = 0.0
 
     async def work(self, _requests: object, context: Context) -> None:
         session = await _greet(context)
@@ -96,8 +99,22 @@ class Streams:
             and piece.offset < 2**62
         ]
         del frame.logs[:]
-        async with self._database.connection() as connection:
+
+        async def store(connection: Connection) -> None:
             await append_logs(connection, session.stream[0], pieces, self._dispatcher.welcome.max_log_bytes)
+
+        if time.monotonic() >= self._pool_again_at:
+            connected = False
+            try:
+                async with self._database.connection() as connection:
+                    connected = True
+                    return await store(connection)
+            except UnavailableError as error:
+                if connected:
+                    raise
+                log.warning("no spare connection; storing output between rounds", error=str(error))
+                self._pool_again_at = time.monotonic() + _NO_POOL_SECONDS
+        return await self._dispatcher.between_rounds(store)
 
 
 async def _greet(context: Context) -> Session:

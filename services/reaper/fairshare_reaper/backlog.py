@@ -9,7 +9,7 @@ from fairshare.core.charging import estimate_ms
 from fairshare.core.model import QueuedJob
 from fairshare.pool import Contender, Pool
 
-Reason = Literal["slot", "cap", "pause", "time"]
+Reason = Literal["slot", "cap", "pause", "repair", "time"]
 Depths = Mapping[tuple[int, str, str], int]
 
 
@@ -35,6 +35,9 @@ def backlog_of(pool: Pool, tenant: Contender, depths: Depths) -> Backlog:
         job_type = pool.rules.types.get(job.type)
         if tenant.terms.paused or job_type is None or job_type.paused or job.size not in pool.rules.sizes:
             backlog.reasons["pause"] += depth
+            continue
+        if pool.is_broken(job):
+            backlog.reasons["repair"] += depth
             continue
         if _room(pool, tenant, job, 0, 0)[0] > 0:
             waited_ms = max(pool.now_ms - job.ready_at_ms, backlog.waited_ms.get(job.size, 0))

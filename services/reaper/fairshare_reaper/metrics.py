@@ -26,6 +26,7 @@ from fairshare.store.workers import SlotState, WorkerState, count_workers
 from fairshare_reaper.backlog import Depths, Reason, backlog_of, needs_counting
 
 BUSIEST_TENANTS = 20
+_CAUSE_CHARACTERS = 300
 
 _REST_FACTOR = 9
 """After a survey it rests at least this many times as long, so surveys take a tenth of the time at most."""
@@ -76,11 +77,22 @@ async def survey(connection: Connection) -> list[GaugeMetricFamily]:
     return [
         _gauge("outbox_lag_seconds", "How far webhook delivery is behind.", "", {(): lag_seconds}),
         _gauge("agents", "Agents by state.", "state", {s: agents.get(s, 0) for s in get_args(WorkerState)}),
+        _faults(pool),
         *_slots(pool),
         *_queue(pool, depths),
         *_tiers(pool, due),
         *_busiest(pool, depths, due),
     ]
+
+
+def _faults(pool: Pool) -> GaugeMetricFamily:
+    """Up to when it was last seen, so that one failure with no job after it raises no alert."""
+    seconds = {
+        (f.type, f.cause[:_CAUSE_CHARACTERS]): (f.seen_at_ms - f.since_ms) / 1000 for f in pool.faults()
+    }
+    return _gauge(
+        "type_fault_seconds", "How long a fault has kept a type from starting.", "type cause", seconds
+    )
 
 
 def _slots(pool: Pool) -> Iterator[GaugeMetricFamily]:

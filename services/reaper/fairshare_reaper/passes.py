@@ -32,9 +32,10 @@ class Reaper:
             self.ready = False
             raise
         self.ready = True
+        more: bool = counts.pop("more")
         if any(counts.values()):
             log.warning("expired", **counts)
-        return sum(counts.values()) >= BATCH
+        return more
 
     async def erase_once(self) -> bool:
         async with self._database.connection() as connection:

@@ -16,7 +16,10 @@ from fairshare.errors import InvalidError
 commands = typer.Typer(no_args_is_help=True, help="Define what tenants can run.")
 
 Name = Annotated[str, typer.Argument(metavar="TYPE")]
-Command = Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="What the job runs.")]
+Command = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[-- COMMAND...]", help="What the job runs; by default what the image does."),
+]
 Image = Annotated[str | None, typer.Option(help="The container's image.")]
 Settings = Annotated[
     list[str] | None,
@@ -29,7 +32,7 @@ File = Annotated[str | None, typer.Option(help="A JSON file of fields, as from `
 def list_job_types(json: Json = False) -> None:
     """List job types."""
     columns = attributes("name", "image", "size", "timeout_seconds", "max_attempts", "paused")
-    columns["command"] = lambda job_type: shlex.join(job_type.command)
+    columns["command"] = lambda job_type: shlex.join(job_type.command + job_type.args)
     show_all(connect_admin().list_job_types(), columns, json)
 
 
@@ -79,7 +82,7 @@ def prepare_secret() -> None:
 
 
 def _show(job_type: JobType, json: bool) -> None:
-    readable = {"command": shlex.join(job_type.command)}
+    readable = {"command": shlex.join(job_type.command), "args": shlex.join(job_type.args)}
     if job_type.payload_schema:
         readable["payload_schema"] = as_json(job_type.payload_schema, indent=0)
     show(job_type if json else msgspec.structs.asdict(job_type) | readable, json)

@@ -26,6 +26,7 @@ class Greeting:
     host: str
     seq: int
     slot_sizes: list[str]
+    features: list[str]
     attempts: Mapping[int, tuple[str, int]]
     """The job and attempt in each busy slot, by the slot's number."""
 
@@ -46,10 +47,11 @@ async def join(round_: Round, greeting: Greeting) -> tuple[Stream, list[int]]:
     row = await round_.connection.fetchrow(
         f"""
         WITH agent AS (
-            INSERT INTO agents AS a (name, instance, host, hello_seq, seen_at)
-            VALUES ($1, $2, $3, $4, {from_ms("$6::bigint")})
+            INSERT INTO agents AS a (name, instance, host, hello_seq, seen_at, features)
+            VALUES ($1, $2, $3, $4, {from_ms("$6::bigint")}, $7)
             ON CONFLICT (name) DO UPDATE SET instance = $2, host = $3, hello_seq = $4, epoch = a.epoch + 1,
-                connected = true, leaving = a.leaving AND a.instance = $2, seen_at = excluded.seen_at
+                connected = true, leaving = a.leaving AND a.instance = $2, seen_at = excluded.seen_at,
+                features = $7
             RETURNING id, epoch
         ),
         dropped AS (
@@ -64,8 +66,11 @@ async def join(round_: Round, greeting: Greeting) -> tuple[Stream, list[int]]:
         SELECT id, epoch, ARRAY(SELECT id FROM kept ORDER BY number) FROM agent
         """,
         *(greeting.name, greeting.instance, greeting.host, greeting.seq, greeting.slot_sizes, round_.now_ms),
+        greeting.features,
     )
     assert row is not None
+    # It may have been restarted with what it lacked.
+    round_.cache.rests.release_agents(greeting.name.__eq__)
     round_.fleet_changed()
     return (row[0], row[1]), row[2]
 

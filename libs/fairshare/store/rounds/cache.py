@@ -13,6 +13,7 @@ import msgspec
 
 from fairshare.config.rules import rules, terms
 from fairshare.core.model import Group, Slot
+from fairshare.core.rests import Rests
 from fairshare.core.scheduler import Scheduler
 from fairshare.store import changes
 from fairshare.store.changes import Change, Cursor
@@ -29,8 +30,9 @@ _TRIM_EVERY_MS = 60_000
 
 
 class Cache:
-    def __init__(self, catalog: Catalog, now_ms: int, origin: str | None = None) -> None:
+    def __init__(self, catalog: Catalog, rests: Rests, now_ms: int, origin: str | None = None) -> None:
         self.catalog = catalog
+        self.rests, self.rests_version_stored = rests, rests.version
         self.origin = origin or uuid4().hex
         """Marks this process's notifications, so that it can ignore them."""
         self.scheduler = Scheduler(rules(catalog.policy, catalog.job_types), {})
@@ -40,6 +42,8 @@ class Cache:
         self.agents: dict[int, FleetAgent] | None = None
         self.slots: dict[int, Slot] = {}
         self.agent_of_slot: dict[int, str] = {}
+        self.barred_for: tuple[object, object, int] | None = None
+        """The fleet, the rests and their version, for which the scheduler's bars were last set."""
         self.lanes: Lanes | None = None
         self._outdated_tenants: set[int] = set()
         """In the scheduler, with an old account or, if missing from `tenants`, an old plan."""
@@ -51,10 +55,13 @@ class Cache:
         """`cache`, brought up to date, or a new one where that is not possible. Hold the lock."""
         opening = await reads.opening(connection, cache._cursor if cache else None)
         if cache is None or cache._cannot_follow(opening):
-            cache = cls(await load_catalog(connection), opening.now_ms, cache.origin if cache else None)
+            catalog, rests = await load_catalog(connection), await reads.rests(connection)
+            cache = cls(catalog, rests, opening.now_ms, cache.origin if cache else None)
         else:
             for change in opening.changes:
                 cache._follow(change)
+            if any(change.rests for change in opening.changes):
+                cache.rests, cache.rests_version_stored = await reads.rests(connection), 0
             cache._trim(opening.now_ms)
         cache._cursor, cache._read_at_ms = opening.cursor, opening.now_ms
         if opening.groups != cache.groups_stored:

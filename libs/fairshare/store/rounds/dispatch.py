@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import cast
 
 from fairshare.core.lifecycle import Stop
-from fairshare.core.model import Running
+from fairshare.core.model import Running, Slot
 from fairshare.store.rounds import reads
+from fairshare.store.rounds.bars import refresh_bars
 from fairshare.store.rounds.records import Job, Lease
 from fairshare.store.rounds.round import Round
 
@@ -25,7 +26,7 @@ class Assignment:
 async def dispatch(round_: Round, slot_ids: Collection[int]) -> list[Assignment]:
     """Pick for those of these slots that may be given work and hold no lease."""
     cache, connection = round_.cache, round_.connection
-    await cache.load_fleet(connection)
+    await refresh_bars(round_)
     await cache.load_leases(connection, slot_ids)
     free = [slot for slot_id in slot_ids if (slot := cache.slots.get(slot_id)) and not cache.leases[slot_id]]
     if not free:
@@ -33,17 +34,30 @@ async def dispatch(round_: Round, slot_ids: Collection[int]) -> list[Assignment]
     if round_.writes.queued:
         # A job that this round requeued keeps its place ahead of its tenant's later ones.
         await round_.flush()
-    lanes, leases = await cache.load_queue(connection), []
+    leases: list[Lease] = []
+    while await _pick_until_a_probe(round_, free, leases):
+        await refresh_bars(round_)
+        free = [slot for slot in free if not cache.leases[slot.id]]
+    payloads = await round_.flush()
+    return [Assignment(lease, payloads[lease.job.id]) for lease in leases]
+
+
+async def _pick_until_a_probe(round_: Round, free: list[Slot], leases: list[Lease]) -> bool:
+    """Add to `leases`. True if it stopped at a probe, after which the bars are out of date."""
+    cache, connection = round_.cache, round_.connection
+    lanes, any_rests = await cache.load_queue(connection), bool(cache.rests)
     for pick in round_.scheduler.dispatch(free, round_.now_ms):
         job = cast(Job, pick.job)
         leases.append(round_.assign(job, pick.slot.id, pick.booking))
         lanes.shrank((job.tenant, job.type, job.size))
+        is_probe = any_rests and cache.rests.assigned(leases[-1].trial, round_.now_ms)
         if len(leases) == MAX_ASSIGNMENTS:
             break
+        if is_probe:
+            return True
         if lanes.dry:
             await cache.load_queue(connection)
-    payloads = await round_.flush()
-    return [Assignment(lease, payloads[lease.job.id]) for lease in leases]
+    return False
 
 
 async def release_due(round_: Round) -> None:
@@ -64,7 +78,7 @@ async def preempt(round_: Round) -> list[int]:
     if round_.settings.preempt_after_seconds is None:
         return []
     await round_.flush()
-    await round_.cache.load_fleet(round_.connection)
+    await refresh_bars(round_)
     await round_.cache.load_queue(round_.connection)
     if not round_.scheduler.wants_preemption(round_.now_ms):
         return []

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from fairshare.core.lifecycle import Stop
 from fairshare.store.database import Connection, from_ms
+from fairshare.store.rounds import reads
 from fairshare.store.rounds.agents import silent_since_ms
 from fairshare.store.rounds.round import Round, open_round
 
@@ -13,8 +14,11 @@ class Expired:
     assignments: int = 0
     leases: int = 0
     timeouts: int = 0
+    missed_starts: int = 0
     silent_agents: int = 0
     dead_agents: int = 0
+    more: bool = False
+    """It reached its limit, so more may be overdue."""
 
 
 async def expire(connection: Connection, limit: int) -> Expired:
@@ -31,7 +35,7 @@ async def expire(connection: Connection, limit: int) -> Expired:
             round_.now_ms,
             limit,
         )
-        expired = Expired()
+        expired = Expired(more=len(overdue) == limit)
         for lease in await round_.leases([row[0] for row in overdue]):
             # An attempt whose lease ended before its timeout was lost, however late we notice.
             if lease.timeout_at_ms is not None and lease.timeout_at_ms <= min(
@@ -42,8 +46,35 @@ async def expire(connection: Connection, limit: int) -> Expired:
             if round_.expire(lease):
                 expired.assignments += lease.started_at_ms is None
                 expired.leases += lease.started_at_ms is not None
+        await _expire_waits(round_, limit, expired)
         await _expire_agents(round_, expired)
     return expired
+
+
+async def _expire_waits(round_: Round, limit: int, expired: Expired) -> None:
+    """A job that has only just had leave to start may yet be handed back, so its deadline is kept a while."""
+    await round_.flush()
+    rows = await round_.connection.fetch(
+        f"""
+        DELETE FROM start_deadlines WHERE job_id = ANY(ARRAY(
+            SELECT job_id FROM start_deadlines WHERE start_by <= {from_ms("$1::bigint")} AND (
+                SELECT state = 'running' AND started_at > now() - interval '5 minutes'
+                FROM jobs WHERE id = job_id
+            ) IS NOT true
+            ORDER BY start_by LIMIT $2
+        ))
+        RETURNING job_id
+        """,
+        round_.now_ms,
+        limit,
+    )
+    if not rows:
+        return
+    expired.more |= len(rows) == limit
+    jobs = await reads.unfinished_jobs(round_.connection, [row[0] for row in rows])
+    for job, lease in await round_.with_leases([found for found in jobs if found[0].start_by_ms]):
+        round_.miss_start(job, lease)
+        expired.missed_starts += 1
 
 
 async def _expire_agents(round_: Round, expired: Expired) -> None:

@@ -9,6 +9,7 @@ import msgspec
 from fairshare.config.tenant import TenantSettings
 from fairshare.core.lifecycle import State, Stop
 from fairshare.core.model import Account, Booking
+from fairshare.core.rests import Rests, StoredRests
 from fairshare.store import changes
 from fairshare.store.changes import Change, Cursor, LaneChange
 from fairshare.store.database import Connection, from_ms, to_ms
@@ -18,12 +19,15 @@ from fairshare.store.rounds.records import Job, Lease
 _JOB_COLUMNS = f"""
     j.id, j.tenant_id, j.type, j.size, j.priority, j.enqueue_seq, j.declared_ms, j.timeout_ms,
     {to_ms("j.ready_at")}, j.overran, j.state, j.attempt, j.failures, j.preemptions, j.max_attempts,
-    j.batch_id, j.traceparent
+    j.batch_id, j.traceparent, coalesce(j.hand_backs, 0), j.start_within_ms,
+    CASE WHEN j.start_within_ms IS NOT NULL AND j.started_at IS NULL
+        THEN {to_ms("greatest(j.created_at, j.run_at)")} + j.start_within_ms END
 """
-_JOB_WIDTH = 17
+_JOB_WIDTH = 20
 
 _decode_account = msgspec.json.Decoder(Account).decode
 _decode_booking = msgspec.json.Decoder(Booking).decode
+_decode_rests = msgspec.json.Decoder(StoredRests).decode
 _STATES = {state.value: state for state in State}
 
 
@@ -65,6 +69,10 @@ async def opening(connection: Connection, since: Cursor | None) -> Opening:
     return Opening(
         now_ms, groups, next_due_ms, list(map(changes.decode, bodies)), Cursor.parse(snapshot, xid)
     )
+
+
+async def rests(connection: Connection) -> Rests:
+    return Rests(_decode_rests(await connection.fetchval("SELECT rests FROM scheduler_state WHERE id")))
 
 
 async def tenants(
@@ -188,6 +196,7 @@ async def lane_jobs(
 class FleetAgent:
     name: str
     epoch: int
+    features: frozenset[str]
     slots: list[tuple[int, str]]
     """The id and size of each slot that may be given work."""
 
@@ -195,7 +204,7 @@ class FleetAgent:
 async def fleet(connection: Connection) -> dict[int, FleetAgent]:
     rows = await connection.fetch(
         """
-        SELECT a.id, a.name, a.epoch, s.ids, s.sizes
+        SELECT a.id, a.name, a.epoch, a.features, s.ids, s.sizes
         FROM agents a, LATERAL (
             SELECT array_agg(id ORDER BY number) AS ids, array_agg(size ORDER BY number) AS sizes
             FROM slots WHERE agent_id = a.id AND NOT (a.draining OR a.leaving)
@@ -204,6 +213,6 @@ async def fleet(connection: Connection) -> dict[int, FleetAgent]:
         """
     )
     return {
-        agent_id: FleetAgent(name, epoch, list(zip(ids or (), sizes or (), strict=True)))
-        for agent_id, name, epoch, ids, sizes in rows
+        agent_id: FleetAgent(name, epoch, frozenset(features), list(zip(ids or (), sizes or (), strict=True)))
+        for agent_id, name, epoch, features, ids, sizes in rows
     }

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from fairshare.core.lifecycle import State, Stop
 from fairshare.core.model import Booking, QueuedJob, Terms
+from fairshare.core.rests import Trial
 from fairshare.store.changes import LaneChange
 
 
@@ -16,6 +17,10 @@ class Job(QueuedJob):
     max_attempts: int
     batch_id: str | None
     traceparent: str | None
+    hand_backs: int
+    start_within_ms: int | None
+    start_by_ms: int | None
+    """None if it has no deadline to start, or had started when it was read."""
 
     @property
     def place(self) -> LaneChange:
@@ -44,6 +49,10 @@ class Lease:
     def timeout_at_ms(self) -> int | None:
         return None if self.started_at_ms is None else self.started_at_ms + self.job.timeout_ms
 
+    @property
+    def trial(self) -> Trial:
+        return Trial(self.job.type, self.job.id, self.job.tenant, self.agent, self.assigned_at_ms)
+
 
 @dataclass(slots=True)
 class Ending:
@@ -57,6 +66,11 @@ class Ending:
     exit_code: int | None = None
     result: bytes | None = None
     progress: bytes | None = None
+    error_code: str | None = None
+    retry_after_ms: int | None = None
+    """The wait before the next attempt, in place of the type's backoff."""
+    wasted_slot: bool = False
+    """It never started, through the job's own fault, so its time in the slot is charged."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,5 +1,6 @@
 """One round: the lifecycle's transitions, each with its charge, cap unit and event."""
 
+import hashlib
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 from time import perf_counter
@@ -7,6 +8,7 @@ from time import perf_counter
 from fairshare.backoff import backoff_seconds
 from fairshare.core.lifecycle import FAILURES, Event, Outcome, State, Stop, advance, stop_after
 from fairshare.core.model import Booking
+from fairshare.core.rests import FREE_HAND_BACKS
 from fairshare.store.database import Connection, transaction
 from fairshare.store.rounds.cache import Cache
 from fairshare.store.rounds.journal import FAILED_ROUNDS, Journal
@@ -74,12 +76,21 @@ class Round:
         await self.cache.load_tenants(self.connection, [lease.job.tenant for lease in leases])
         return leases
 
+    async def with_leases(self, jobs: Collection[tuple[Job, int | None]]) -> list[tuple[Job, Lease | None]]:
+        """Jobs that were read with their slots' ids, each with its lease if it has one, ready as above."""
+        await self.cache.load_tenants(self.connection, {job.tenant for job, _ in jobs})
+        leases = await self.leases([slot_id for _, slot_id in jobs if slot_id is not None])
+        queued = [(job, None) for job, slot_id in jobs if slot_id is None]
+        return [*queued, *((lease.job, lease) for lease in leases)]
+
     async def leases_to_start(self, slot_ids: Collection[int]) -> None:
         """Cheaper than `leases` and enough for `start`, which needs an account only to end a lease."""
         await self.cache.load_leases(self.connection, slot_ids)
         leases = filter(None, map(self.cache.leases.get, slot_ids))
-        if expired := [lease.slot_id for lease in leases if lease.expires_at_ms <= self.now_ms]:
-            await self.leases(expired)
+        if may_end := [
+            lease.slot_id for lease in leases if lease.expires_at_ms <= self.now_ms or lease.job.start_by_ms
+        ]:
+            await self.leases(may_end)
 
     async def flush(self) -> dict[str, bytes]:
         """Store what has been decided so far; see `Writes.store`."""
@@ -92,6 +103,11 @@ class Round:
         self.scheduler.touched.clear()
         groups = encode(self.scheduler.groups)
         changed_groups, cache.groups_stored = groups if groups != cache.groups_stored else None, groups
+        if (rests := cache.rests).version != cache.rests_version_stored:
+            cache.rests_version_stored = rests.version
+            writes.rests, writes.unparked, rests.unparked = encode(rests.stored), rests.unparked, {}
+            if writes.unparked:
+                self._due_at(min(writes.unparked.values()))
         assigned = await writes.store(self.connection, self.now_ms, cache.origin, accounts, changed_groups)
         if cache.lanes:
             for job in writes.queued:
@@ -113,13 +129,26 @@ class Round:
         return lease
 
     def cancel_queued(self, job: Job) -> None:
-        self._leave_queue(job)
-        self.writes.undelayed.append((job.id,))
-        self._settle(job, State.CANCELLED, Stop.USER, None, 0, Ending(_STOP_ERRORS[Stop.USER]))
+        self._end_queued(job, State.CANCELLED, Stop.USER, Ending(_STOP_ERRORS[Stop.USER]))
+
+    def miss_start(self, job: Job, lease: Lease | None) -> None:
+        """End a job that has not started by its deadline."""
+        error = f"did not start within its start_within_seconds, {(job.start_within_ms or 0) / 1000:g}"
+        if cause := self.cache.rests.cause_for(job.type, job.tenant):
+            error += f": {cause}"
+        if lease:
+            self.end(lease, Event.MISS_START, Ending(error))
+        else:
+            self._end_queued(job, State.TIMED_OUT, None, Ending(error))
 
     def start(self, lease: Lease, image_digest: str | None) -> bool:
         """Let the container start. False if the lease was not renewed, so that it may not."""
         if advance(lease.job.state, Event.START) and lease.expires_at_ms > self.now_ms:
+            if lease.job.start_by_ms is not None and lease.job.start_by_ms <= self.now_ms:
+                self.miss_start(lease.job, lease)
+                return False
+            if self.cache.rests.tenants:
+                self.cache.rests.started(lease.trial)
             self._move(lease.job, State.RUNNING, lease.job.attempt)
             lease.started_at_ms, lease.image_digest = self.now_ms, image_digest
             self.writes.moved[lease.job.id] = lease
@@ -130,7 +159,9 @@ class Round:
         if not self._renew(lease):
             return False
         if lease.started_at_ms is not None:
-            wall_ms = self._measure(lease, lease.started_at_ms, cpu_ms)
+            wall_ms = self._measure(lease, self.now_ms - lease.started_at_ms, cpu_ms)
+            if cpu_ms and self.cache.rests.agents:
+                self.cache.rests.ran(lease.trial)
             lease.progress = progress or lease.progress
             if stop := self.scheduler.heartbeat(
                 lease.job.tenant, lease.booking, lease.cpu_ms, wall_ms, self.now_ms
@@ -158,6 +189,28 @@ class Round:
         self.writes.events.append((job.tenant, job.id, job.attempt, "job.cancel_requested"))
         self.writes.wake = True
 
+    def hand_back(self, lease: Lease, cause: str, *, may_be_the_job: bool) -> bool:
+        """End an attempt whose program could not start, and rest what may be to blame; see `core.rests`."""
+        job, rests, ending = lease.job, self.cache.rests, Ending(cause)
+        lease.started_at_ms, lease.cpu_ms = None, 0
+        if not may_be_the_job:
+            rests.agent_failed(lease.trial, cause, self.definition_of(job.type), self.now_ms)
+            return self.end(lease, Event.HAND_BACK, ending)
+        if rests.job_failed(lease.trial, cause, self.definition_of(job.type), self.now_ms):
+            job.hand_backs += 1
+            if job.hand_backs > FREE_HAND_BACKS:
+                ending.error = f"{cause}, while other jobs of its type started"
+                return self.end(lease, Event.FAIL, ending)
+            ending.wasted_slot = job.hand_backs > 1
+        ending.retry_after_ms = rests.park(lease.trial, job.hand_backs, self.now_ms)
+        return self.end(lease, Event.HAND_BACK, ending)
+
+    def definition_of(self, job_type: str) -> str:
+        """A digest that changes when the type is edited."""
+        return hashlib.sha256(self.cache.catalog.job_types[job_type].model_dump_json().encode()).hexdigest()[
+            :16
+        ]
+
     def end(self, lease: Lease, event: Event, ending: Ending) -> bool:
         """End the attempt and free its slot. False if `event` does not apply to its state."""
         job, job_type = lease.job, self.cache.catalog.job_types[lease.job.type]
@@ -180,13 +233,19 @@ class Round:
         assert outcome is not None
         stop = Stop.USER if event is Event.CANCEL else lease.stop
         if stop and outcome is not Outcome.COMPLETED:
-            ending.error = _STOP_ERRORS[stop]
+            ending.error, ending.error_code, ending.retry_after_ms = _STOP_ERRORS[stop], None, None
         ending.progress = ending.progress or lease.progress
+        if lease.started_at_ms is not None:
+            job.hand_backs = 0
+        if rests := self.cache.rests:
+            if lease.started_at_ms is not None and outcome is not Outcome.LOST:
+                rests.ran(lease.trial)
+            rests.ended(lease.trial, self.now_ms)
 
         self._close_attempt(lease, outcome, ending)
         job.failures += outcome in FAILURES
         if state is State.QUEUED:
-            self._requeue(job, outcome, next_size)
+            self._requeue(job, outcome, next_size, ending.retry_after_ms)
             stop = ending.result = None
         self._settle(job, state, stop, lease.started_at_ms, lease.cpu_ms, ending)
         return True
@@ -202,7 +261,8 @@ class Round:
             return False
         if lease.started_at_ms is None:
             if self.now_ms - lease.assigned_at_ms > self.settings.pull_timeout_seconds * 1000:
-                self.end(lease, Event.FAIL, Ending("the image pull did not end within pull_timeout_seconds"))
+                cause = "the image pull did not end within pull_timeout_seconds"
+                self.hand_back(lease, cause, may_be_the_job=False)
                 return False
             lease.expires_at_ms = self._ack_deadline_ms
         elif lease.stop_asked_at_ms is None or self.now_ms < self._last_renewal_ms(lease.stop_asked_at_ms):
@@ -215,26 +275,36 @@ class Round:
     def _last_renewal_ms(self, stop_asked_at_ms: int) -> float:
         return stop_asked_at_ms + self.settings.cancel_grace_seconds * 1000 + RENEW_AFTER_GRACE_MS
 
-    def _measure(self, lease: Lease, started_at_ms: int, reported_cpu_ms: int) -> int:
+    def _measure(self, lease: Lease, elapsed_ms: int, reported_cpu_ms: int) -> int:
         """Take a report's CPU time as far as it is possible, and return the attempt's wall time."""
-        wall_ms = max(0, self.now_ms - started_at_ms)
+        wall_ms = max(0, elapsed_ms)
         possible_ms = self.scheduler.clamp_cpu(lease.booking.group, reported_cpu_ms, wall_ms)
         lease.cpu_ms = max(lease.cpu_ms, possible_ms)
         return wall_ms
 
     def _close_attempt(self, lease: Lease, outcome: Outcome, ending: Ending) -> None:
-        job, tier, wall_ms = lease.job, self.cache.tenants[lease.job.tenant].tier, None
+        job, tier = lease.job, self.cache.tenants[lease.job.tenant].tier
+        wall_ms, unseen_ms, ended_at_ms = None, 0, self.now_ms
+        if lease.expires_at_ms < ended_at_ms:
+            # Its container was dead by the end of its lease, however long it took us to notice.
+            ended_at_ms = max(lease.expires_at_ms, lease.started_at_ms or lease.assigned_at_ms)
         if lease.started_at_ms is not None:
-            wall_ms = self._measure(lease, lease.started_at_ms, ending.cpu_ms)
-            self.bill(job.tenant, self.now_ms, (job.type, tier, outcome), (1, lease.cpu_ms, wall_ms))
+            wall_ms = self._measure(lease, ended_at_ms - lease.started_at_ms, ending.cpu_ms)
+            self.bill(job.tenant, ended_at_ms, (job.type, tier, outcome), (1, lease.cpu_ms, wall_ms))
+            if outcome is Outcome.LOST and not ending.cpu_ms:
+                renewed_at_ms = lease.expires_at_ms - (self._lease_deadline_ms - self.now_ms)
+                unseen_ms = min(max(ended_at_ms - renewed_at_ms, 0), wall_ms)
+        elif outcome is Outcome.FAILED or ending.wasted_slot:
+            wall_ms = max(0, ended_at_ms - lease.assigned_at_ms)
         charged_ms = self.scheduler.finish(
-            job.tenant, lease.booking, outcome, lease.cpu_ms, wall_ms, self.now_ms
+            job.tenant, lease.booking, outcome, lease.cpu_ms, wall_ms, self.now_ms, unseen_ms
         )
         self.writes.attempts.append(
             (
-                *(job.id, job.attempt, job.tenant, lease.assigned_at_ms, lease.started_at_ms),
+                *(job.id, job.attempt, job.tenant, lease.assigned_at_ms, lease.started_at_ms, ended_at_ms),
                 *(lease.cpu_ms, charged_ms, ending.peak_memory_bytes, ending.exit_code, ending.cpu_sampled),
                 *(outcome, tier, lease.agent, lease.booking.group, lease.image_digest, ending.error),
+                ending.error_code,
             )
         )
         self.cache.leases[lease.slot_id] = self.writes.slots[lease.slot_id] = None
@@ -242,13 +312,15 @@ class Round:
         self.journal.closed.append((lease, tier, outcome))
         self.writes.wake = True
 
-    def _requeue(self, job: Job, outcome: Outcome, next_size: str | None) -> None:
+    def _requeue(self, job: Job, outcome: Outcome, next_size: str | None, delay_ms: int | None) -> None:
         job.preemptions += outcome is Outcome.PREEMPTED
         job.overran |= outcome is Outcome.OVERRUN
         if outcome is Outcome.ESCALATED and next_size:
             job.size = next_size
         job.ready_at_ms = self.now_ms
-        if outcome is Outcome.FAILED:
+        if delay_ms is not None:
+            job.ready_at_ms += delay_ms
+        elif outcome is Outcome.FAILED:
             job_type = self.cache.catalog.job_types[job.type]
             delay = backoff_seconds(
                 job.failures, job_type.retry_backoff_seconds, job_type.retry_backoff_max_seconds
@@ -256,10 +328,18 @@ class Round:
             job.ready_at_ms += round(delay * 1000)
         if job.ready_at_ms > self.now_ms:
             self.writes.delayed.append(job)
-            self.next_due_ms = min(job.ready_at_ms, self.next_due_ms or job.ready_at_ms)
+            self._due_at(job.ready_at_ms)
         else:
             self.writes.queued.append(job)
         self.writes.dequeued[job.tenant] = self.writes.dequeued.get(job.tenant, 0) - 1
+
+    def _due_at(self, due_ms: int) -> None:
+        self.next_due_ms = min(due_ms, self.next_due_ms or due_ms)
+
+    def _end_queued(self, job: Job, state: State, stop: Stop | None, ending: Ending) -> None:
+        self._leave_queue(job)
+        self.writes.undelayed.append((job.id,))
+        self._settle(job, state, stop, None, 0, ending)
 
     def _leave_queue(self, job: Job) -> None:
         self.writes.taken.append(job.place)
@@ -286,6 +366,7 @@ class Round:
                 *(job.id, *self.writes.stored[job.id], state, stop),
                 *(job.failures, job.preemptions, job.overran, job.size, job.ready_at_ms),
                 *(started_at_ms, cpu_ms, ending.error, ending.result, ending.progress),
+                *(ending.error_code, job.hand_backs or None),
             )
         )
         if job.batch_id and state is not State.QUEUED:

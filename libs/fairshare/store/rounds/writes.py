@@ -44,14 +44,18 @@ _ENDED = _Part(
     "ended",
     "id uuid, was_state word, was_attempt int, state word, stop_reason word, failures int, preemptions int,"
     " overran bool, size word, ready_at bigint, started_at bigint, cpu_ms bigint, error text, result bytea,"
-    " progress bytea",
+    " progress bytea, error_code text, hand_backs int",
     f"""
     UPDATE jobs j SET state = r.state, slot_id = NULL, stop_reason = r.stop_reason, failures = r.failures,
         preemptions = r.preemptions, overran = r.overran, size = r.size, ready_at = {from_ms("r.ready_at")},
-        started_at = coalesce({from_ms("r.started_at")}, j.started_at),
+        started_at = CASE WHEN r.started_at IS NOT NULL THEN {from_ms("r.started_at")}
+            -- It had leave to start and was handed back, so its last real start is an earlier one.
+            WHEN r.was_state = 'running' THEN (SELECT max(started_at) FROM attempts WHERE job_id = j.id)
+            ELSE j.started_at END,
         finished_at = CASE WHEN r.state <> 'queued' THEN {_NOW} END,
         bad_ending = nullif(nullif(r.state, 'queued'), 'completed'),
-        cpu_ms = j.cpu_ms + r.cpu_ms, error = r.error, result = r.result, progress = r.progress
+        cpu_ms = j.cpu_ms + r.cpu_ms, error = r.error, result = r.result, progress = r.progress,
+        error_code = r.error_code, hand_backs = r.hand_backs
     FROM {{rows}} WHERE j.id = r.id AND j.state = r.was_state AND j.attempt = r.was_attempt
     RETURNING 1
     """,
@@ -100,17 +104,18 @@ _SLOTS = _Part(
 )
 _ATTEMPTS = _Part(
     "attempted",
-    "job_id uuid, attempt int, tenant_id bigint, assigned_at bigint, started_at bigint, cpu_ms bigint,"
-    " charged_ms bigint, peak_memory_bytes bigint, exit_code int, cpu_sampled bool, outcome word, tier word,"
-    " agent text, slot_size word, image_digest text, error text",
+    "job_id uuid, attempt int, tenant_id bigint, assigned_at bigint, started_at bigint, finished_at bigint,"
+    " cpu_ms bigint, charged_ms bigint, peak_memory_bytes bigint, exit_code int, cpu_sampled bool,"
+    " outcome word, tier word, agent text, slot_size word, image_digest text, error text, error_code text",
     f"""
     INSERT INTO attempts (
         job_id, attempt, tenant_id, assigned_at, started_at, finished_at, cpu_ms, charged_ms,
-        peak_memory_bytes, exit_code, cpu_sampled, outcome, tier, agent, slot_size, image_digest, error
+        peak_memory_bytes, exit_code, cpu_sampled, outcome, tier, agent, slot_size, image_digest, error,
+        error_code
     )
-    SELECT job_id, attempt, tenant_id, {from_ms("assigned_at")}, {from_ms("started_at")}, {_NOW}, cpu_ms,
-        charged_ms, peak_memory_bytes, exit_code, cpu_sampled, outcome, tier, agent, slot_size,
-        image_digest, error
+    SELECT job_id, attempt, tenant_id, {from_ms("assigned_at")}, {from_ms("started_at")},
+        {from_ms("finished_at")}, cpu_ms, charged_ms, peak_memory_bytes, exit_code, cpu_sampled, outcome,
+        tier, agent, slot_size, image_digest, error, error_code
     FROM {{rows}}
     """,
 )
@@ -152,6 +157,23 @@ _EVENTS = _Part(
 )
 _GROUPS = _Part(
     "grouped", "groups json", "UPDATE scheduler_state s SET groups = r.groups FROM {rows} WHERE s.id"
+)
+_RESTS = _Part(
+    "rested", "rests text", "UPDATE scheduler_state s SET rests = r.rests::json FROM {rows} WHERE s.id"
+)
+_UNPARKED = _Part(
+    "unparked",
+    "id uuid, ready_at bigint",
+    f"""
+    UPDATE delayed d SET ready_at = {from_ms("r.ready_at")}
+    FROM {{rows}} WHERE d.job_id = r.id AND d.ready_at > {from_ms("r.ready_at")}
+    RETURNING d.job_id, d.ready_at
+    """,
+)
+_MADE_DUE = _Part(
+    "made_due",
+    "id uuid",
+    "UPDATE jobs j SET ready_at = u.ready_at FROM {rows}, unparked u WHERE j.id = r.id AND u.job_id = r.id",
 )
 _CHANGES = _Part("logged", "body json", "INSERT INTO changes (body) SELECT * FROM {rows}")
 
@@ -202,6 +224,8 @@ class Writes:
     dequeued: dict[int, int] = field(default_factory=dict)
     batches: Counter[str] = field(default_factory=Counter)
     events: list[Row] = field(default_factory=list)
+    rests: str | None = None
+    unparked: dict[str, int] = field(default_factory=dict)
     fleet_changed: bool = False
     wake: bool = False
     """Another dispatcher may now have work to do, or something to tell an agent."""
@@ -216,6 +240,7 @@ class Writes:
             accounts=[account[0] for account in accounts],
             slots=list(self.slots),
             fleet=self.fleet_changed,
+            rests=self.rests is not None,
         )
         rows: dict[_Part, Collection[Row]] = {
             _MOVED: [self._moved_row(lease) for lease in self.moved.values()],
@@ -234,6 +259,14 @@ class Writes:
             _CHANGES: [(encode(change),)] if change != Change() else [],
         }
         written = await _execute(connection, now_ms, origin, self.wake, rows)
+        if self.rests is not None:
+            # In a statement of its own, since the one above may have written the same rows.
+            later: dict[_Part, Collection[Row]] = {
+                _RESTS: [(self.rests,)],
+                _UNPARKED: self.unparked.items(),
+                _MADE_DUE: [(job_id,) for job_id in self.unparked],
+            }
+            await _execute(connection, now_ms, origin, True, later)
         if written is None:
             return {}
         moved, ended, assigned, finished_batches, *_ = written

@@ -42,6 +42,7 @@ def _job(event: Event) -> dict[str, object]:
         "batch_id": event.batch_id,
         "result": msgspec.Raw(event.result or b"null"),
         "error": event.error,
+        "error_code": event.error_code,
         "cpu_seconds": None if event.cpu_ms is None else event.cpu_ms / 1000,
         "erased": event.job_type is None,
     }

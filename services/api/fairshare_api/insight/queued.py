@@ -7,7 +7,6 @@ from typing import TypeVar
 
 from fairshare.core.charging import estimate_ms
 from fairshare.core.fixed import ONE, span
-from fairshare.core.lifecycle import Outcome
 from fairshare.core.model import Group
 from fairshare.core.ranking import SPREAD
 from fairshare.core.usage import handicap
@@ -29,6 +28,7 @@ class Reason(StrEnum):
     RUN_AT = "run_at"
     BACKOFF = "backoff"
     NO_SLOT_OF_SIZE = "no_slot_of_size"
+    CANNOT_START = "cannot_start"
     CAP_REACHED = "cap_reached"
     INFLIGHT_CAP_REACHED = "inflight_cap_reached"
     OWN_JOBS_AHEAD = "own_jobs_ahead"
@@ -44,11 +44,13 @@ class Reason(StrEnum):
 class Place:
     def __init__(self, pool: Pool, tenant: Contender, subject: Subject, lanes: list[OwnLane]) -> None:
         self._pool, self._tenant, self._subject, self._job = pool, tenant, subject, subject.job
-        self._groups = pool.fitting(self._job.size)
+        self._groups = pool.fitting(self._job.size, self._job.type)
         home = next(iter(self._groups), None)
         # Jobs that cannot start, or that wait for other slots, hold nothing up.
         self._lanes = [
-            lane for lane in lanes if lane.ahead and home and pool.home(lane.type, lane.size) == home
+            lane
+            for lane in lanes
+            if lane.ahead and home and pool.home(tenant.id, lane.type, lane.size) == home
         ]
         self.counted_all = all(lane.ahead < COUNTED_AHEAD for lane in self._lanes)
         self.jobs_ahead = sum(lane.ahead for lane in self._lanes)
@@ -62,8 +64,11 @@ class Place:
             yield Reason.TENANT_PAUSED
         if self._pool.rules.types[job.type].paused:
             yield Reason.TYPE_PAUSED
+        if self._pool.is_broken(job):
+            yield Reason.CANNOT_START
+            return
         if job.ready_at_ms > self._subject.now_ms:
-            yield Reason.BACKOFF if self._subject.last_outcome is Outcome.FAILED else Reason.RUN_AT
+            yield Reason.RUN_AT if self._subject.last_outcome is None else Reason.BACKOFF
         if not self._groups:
             yield Reason.NO_SLOT_OF_SIZE
             return
@@ -76,10 +81,16 @@ class Place:
             yield Reason.OWN_JOBS_AHEAD
         yield from self._why_no_free_slot()
 
+    def fault(self) -> str | None:
+        """What keeps the job's type from starting, for its tenant or on any agent that fits it."""
+        pool, job = self._pool, self._job
+        agents = {slot.agent_id for size in pool.fitting(job.size) for slot in pool.open_slots[size]}
+        return pool.breakage.of_tenant(job.type, job.tenant) or pool.breakage.of_agents(job.type, agents)
+
     def wait_ms(self) -> float | None:
         """None while only an operator can let the job start."""
         pool, tenant, job = self._pool, self._tenant, self._job
-        if tenant.terms.paused or pool.home(job.type, job.size) is None:
+        if tenant.terms.paused or pool.home(tenant.id, job.type, job.size) is None:
             return None
         own = self._own_flow()
         slots, copies = _sample(self._usable_slots())
@@ -90,7 +101,7 @@ class Place:
     def _why_no_free_slot(self) -> Iterator[Reason]:
         kept = []
         for size in self._groups:
-            free = [slot for slot in self._pool.open_slots[size] if slot.state == "idle"]
+            free = [slot for slot in self._sound_slots(size) if slot.state == "idle"]
             if free and not any(map(self._may_take, free)):
                 kept.append(Reason.EXPRESS_ONLY)
             elif free and len(free) <= self._headroom(size) and size in self._tenant.account.held:
@@ -98,6 +109,10 @@ class Place:
             elif free:
                 return
         yield from dict.fromkeys(kept or [Reason.SLOTS_BUSY])
+
+    def _sound_slots(self, size: str) -> list[PoolSlot]:
+        barred = self._pool.breakage.barred
+        return [slot for slot in self._pool.open_slots[size] if self._job.type not in barred[slot.agent_id]]
 
     def _headroom(self, size: str) -> int:
         return self._pool.rules.sizes[size].headroom
@@ -123,7 +138,7 @@ class Place:
         home, *larger = self._groups
         usable = []
         for size in [home, *(size for size in larger if not self._pool.waiting[size])]:
-            slots = [slot for slot in self._pool.open_slots[size] if self._may_take(slot)]
+            slots = list(filter(self._may_take, self._sound_slots(size)))
             if self._headroom(size) and (self.jobs_ahead or size in self._tenant.account.held):
                 slots.sort(key=lambda slot: slot.state == "idle")
                 del slots[max(len(slots) - self._headroom(size), 1) :]

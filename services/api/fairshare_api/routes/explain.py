@@ -28,6 +28,7 @@ _SENTENCES = {
     Reason.RUN_AT: "It is not due until {ready_at}.",
     Reason.BACKOFF: "Its last attempt failed, and it waits until {ready_at} to try again.",
     Reason.NO_SLOT_OF_SIZE: "No worker that takes jobs has a slot of size {size} or larger.",
+    Reason.CANNOT_START: "Jobs of type {type} cannot start: {fault}. It waits at no cost until they can.",
     Reason.CAP_REACHED: "The tenant is at its limit of {max_running} running at once.",
     Reason.INFLIGHT_CAP_REACHED: "It would take the tenant past its limit of CPU seconds in flight.",
     Reason.OWN_JOBS_AHEAD: "It is behind {ahead} of the tenant's own jobs.",
@@ -46,11 +47,16 @@ _REQUEUES = {
     Outcome.DRAINED: "Its last attempt was stopped because its worker shut down.",
     Outcome.LOST: "Its last attempt was lost with its worker.",
 }
+_SOME_WORKERS = "Some workers cannot start jobs of type {type}: {fault}."
+_HANDED_BACK = "Its last attempt could not start: {fault}. It waits until {ready_at} to try again."
 
 
 @dataclass
 class Explanation:
-    """`reason` is the first of `reasons`. The weights, usage, counts and limit are the tenant's own."""
+    """`reason` is the first of `reasons`. The weights, usage, counts and limit are the tenant's own.
+
+    `fault` is what is broken, while that keeps the job from every worker or made it back off.
+    """
 
     id: str
     state: State
@@ -69,6 +75,7 @@ class Explanation:
     running: int
     queued: int
     max_running: int | None
+    fault: str | None
 
 
 @router.get("/jobs/{job_id}/explain")
@@ -102,7 +109,15 @@ def _explanation(pool: Pool, tenant: Contender, subject: Subject, place: Place) 
     sentences = [_SENTENCES[reason] for reason in reasons]
     if requeued_after in _REQUEUES:
         sentences.append(_REQUEUES[requeued_after])
+    fault = place.fault() if subject.state is State.QUEUED else None
+    is_held_by_fault = Reason.CANNOT_START in reasons
+    if Reason.BACKOFF in reasons and requeued_after is Outcome.UNSTARTED:
+        fault, is_held_by_fault = subject.last_error, True
+        sentences[reasons.index(Reason.BACKOFF)] = _HANDED_BACK
+    elif fault and not is_held_by_fault:
+        sentences.append(_SOME_WORKERS)
     message = " ".join(sentences).format(
+        fault=(fault or "").rstrip("."),
         type=job.type,
         size=job.size,
         state=subject.state,
@@ -129,4 +144,5 @@ def _explanation(pool: Pool, tenant: Contender, subject: Subject, place: Place) 
         running=tenant.running,
         queued=tenant.queued,
         max_running=tenant.terms.max_running,
+        fault=fault if is_held_by_fault else None,
     )

@@ -45,6 +45,7 @@ class JobTypeOffer:
     max_attempts: int
     payload_schema: dict[str, Any] | None
     paused: bool
+    start_within_seconds: float | None
 
 
 @dataclass
@@ -120,4 +121,5 @@ def _offer(catalog: Catalog, name: str) -> JobTypeOffer:
         job_type.max_attempts,
         job_type.payload_schema,
         job_type.paused,
+        job_type.start_within_seconds,
     )

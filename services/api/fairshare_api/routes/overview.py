@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from fastapi import APIRouter
 
+from fairshare.breakage import Fault
 from fairshare.core.usage import usage_ms
 from fairshare.pool import Contender, Pool
 from fairshare_api.auth import ADMIN
@@ -56,6 +57,22 @@ class TenantOverview:
 
 
 @dataclass
+class TypeFault:
+    """Something keeps a type's jobs from starting: on these workers, or for this many tenants.
+
+    It is listed until a job gets past it, or for half an hour after `seen_at`.
+    """
+
+    type: str
+    cause: str
+    everywhere: bool
+    workers: list[str]
+    tenants: int
+    since: datetime
+    seen_at: datetime
+
+
+@dataclass
 class Overview:
     """As of `at`, which for a large pool is some seconds ago. `tenants` has the busiest first."""
 
@@ -65,6 +82,7 @@ class Overview:
     active_tenants: int
     groups: list[GroupOverview]
     tenants: list[TenantOverview]
+    faults: list[TypeFault]
 
 
 @router.get("/overview")
@@ -86,7 +104,13 @@ def _overview(pool: Pool) -> Overview:
         active_tenants=len(tenants),
         groups=[_group(pool, size) for size in pool.open_slots],
         tenants=[_tenant(pool, t, due[t.id], busy or 1) for t in tenants[:_MOST_LISTED]],
+        faults=[_fault(fault) for fault in pool.faults()[:_MOST_LISTED]],
     )
+
+
+def _fault(fault: Fault) -> TypeFault:
+    since, seen_at = from_epoch_ms(fault.since_ms), from_epoch_ms(fault.seen_at_ms)
+    return TypeFault(fault.type, fault.cause, fault.everywhere, fault.agents, fault.tenants, since, seen_at)
 
 
 def _group(pool: Pool, size: str) -> GroupOverview:

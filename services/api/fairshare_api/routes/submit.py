@@ -92,6 +92,7 @@ SHORTCUTS = {"/v1/jobs": submit_job, "/v1/batches": submit_batch}
 def again(job: Job, catalog: Catalog) -> NewJob:
     """The same request, brought within what its type allows now."""
     new = NewJob(job.type, job.payload, None, job.est_cpu_seconds, priority=job.priority, labels=job.labels)
+    new.start_within_seconds = job.start_within_seconds
     if job_type := catalog.job_types.get(job.type):
         new.size = job.size if job.size in allowed_sizes(catalog, job_type) else job_type.size_limit
         new.timeout_seconds = min(job.timeout_seconds, job_type.timeout_seconds)
@@ -180,10 +181,12 @@ def _just_made(job: NewJob, spec: JobSpec, tenant: Tenant, accepted: Accepted) -
         priority=spec.priority,
         est_cpu_seconds=None if spec.declared_ms is None else spec.declared_ms / 1_000,
         timeout_seconds=spec.timeout_ms / 1_000,
+        start_within_seconds=None if spec.start_within_ms is None else spec.start_within_ms / 1_000,
         cpu_seconds=0.0,
         batch_id=None,
         retry_of=spec.retry_of,
         error=None,
+        error_code=None,
         created_at=accepted.created_at,
         run_at=None if spec.run_at_ms is None else from_epoch_ms(spec.run_at_ms),
         started_at=None,

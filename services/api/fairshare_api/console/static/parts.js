@@ -11,7 +11,7 @@ const TONES = {
   good: ["completed", "connected", "active"],
   busy: ["running", "assigned"],
   wary: ["paused", "draining", "leaving", "stopping", "preempted", "escalated", "overrun", "drained"],
-  bad: ["failed", "timed_out", "lost", "suspect"],
+  bad: ["failed", "timed_out", "lost", "suspect", "broken"],
 };
 
 export function badge(state) {

@@ -39,8 +39,7 @@ export function draw({ job, exact, attempts, why }, { query }) {
       job.finished_at ? retryButton(job) : cancelButton(job),
     ),
     why && why.state !== "running" && card("Why it waits", null, explanation(why)),
-    job.error &&
-      card(job.finished_at ? "Error" : "Last error", null, h("pre.problem", { tabindex: 0 }, job.error)),
+    job.error && errorCard(job),
     card("Details", null, details(job)),
     attempts.length > 0 && card("Attempts", cutNote(attempts), attemptTable(job, attempts, shown)),
     shown > 0 && output(job, shown),
@@ -73,6 +72,7 @@ function details(job) {
       job.est_cpu_seconds && quiet(` of ${duration(job.est_cpu_seconds)} expected`),
     ],
     Timeout: duration(job.timeout_seconds),
+    "Start within": job.start_within_seconds && duration(job.start_within_seconds),
     Created: moment(job.created_at),
     "Not before": job.run_at && moment(job.run_at),
     Started: job.started_at && moment(job.started_at),
@@ -81,6 +81,11 @@ function details(job) {
     "Retry of": job.retry_of && jobLink(job.retry_of),
     Labels: labels.length > 0 && h("div.labels", labels),
   });
+}
+
+function errorCard({ error, error_code: code, finished_at: ended }) {
+  const title = ended ? "Error" : "Last error";
+  return card(title, code && h("code", code), h("pre.problem", { tabindex: 0 }, error));
 }
 
 const cutNote = (attempts) => attempts[0].attempt > 1 && quiet(`the last ${attempts.length}`);

@@ -2,6 +2,7 @@
 
 import { call } from "../api.js";
 import { h } from "../dom.js";
+import { faultCard } from "../faults.js";
 import { byName, counted, number, percent, secondsSince, sum } from "../format.js";
 import { historyChart, record } from "../history.js";
 import { loadOverview, tenantTable } from "../overview.js";
@@ -33,6 +34,7 @@ export function draw({ overview, workers }) {
   return [
     h("h1.unseen", "Pool"),
     summary(overview),
+    faultCard(overview.faults),
     h(
       "div.columns",
       card("Slots", age || link("workers", {}, "Workers"), workers ? racks(workers) : groups.map(mosaic)),
