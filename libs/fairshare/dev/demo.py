@@ -16,7 +16,7 @@ from fairshare.dev.demo_story import CAST, CPU_SECONDS, FLOOD, SLOTS, Job, Tenan
 from fairshare.dev.demo_view import View
 from fairshare.dev.images import burn_command, job_image
 from fairshare.dev.interrupts import uninterrupted_cleanup
-from fairshare.dev.postgres import Postgres
+from fairshare.dev.postgres import Postgres, forget_other_servers
 from fairshare.dev.system import LocalSystem
 from fairshare.errors import SetupError
 from fairshare.store.migrate import migrate
@@ -74,6 +74,7 @@ def _choose_runtime(stack: ExitStack, view: View) -> tuple[str, dict[str, Any]]:
 
 def _start(stack: ExitStack, runtime: str, job_type: dict[str, Any]) -> LocalSystem:
     directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fairshare-demo-")))
+    forget_other_servers()
     postgres = stack.enter_context(Postgres(directory / "postgres", settings={"fsync": "off"}))
     migrate(postgres.url)
     system = stack.enter_context(LocalSystem(directory, postgres.url))

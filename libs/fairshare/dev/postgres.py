@@ -23,6 +23,12 @@ USER = "fairshare"
 _DEFAULT_SETTINGS = {"listen_addresses": HOST, "unix_socket_directories": "", "max_connections": "200"}
 
 
+def forget_other_servers() -> None:
+    """PGSSLMODE, PGSERVICE and the like would apply to the private server's clients, and are not about it."""
+    for name in [name for name in os.environ if name.startswith("PG")]:
+        del os.environ[name]
+
+
 class Postgres:
     """The server whose data, password and log are in `directory`. As a context manager, it is running.
 

@@ -20,7 +20,7 @@ from fairshare.config.file import read_toml
 from fairshare.config.slots import parse_slots
 from fairshare.dev.images import docker_problem
 from fairshare.dev.interrupts import uninterrupted_cleanup
-from fairshare.dev.postgres import Postgres
+from fairshare.dev.postgres import Postgres, forget_other_servers
 from fairshare.dev.process import Process, free_port, port_problem
 from fairshare.dev.system import LocalSystem
 from fairshare.errors import SetupError
@@ -119,6 +119,7 @@ def _start(options: Options, state: State, stack: ExitStack) -> tuple[LocalSyste
     url = os.environ.get("FAIRSHARE_DATABASE_URL")
     # An address from an `env` file, this folder's or another's, is not one that the user chose.
     if not url or postgres.password in url or url == os.environ.get(_PRIVATE_URL):
+        forget_other_servers()
         url = stack.enter_context(postgres).url
     migrate(url)
 

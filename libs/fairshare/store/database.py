@@ -2,30 +2,39 @@
 
 import asyncio
 import socket
+import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
+from functools import partial
 from typing import TYPE_CHECKING, NoReturn, Self, TypeAlias, cast
 from uuid import uuid4
 
 import asyncpg
-from asyncpg.connect_utils import SessionAttribute
 
 from fairshare.errors import SetupError, UnavailableError
+from fairshare.store.address import CONNECT_TIMEOUT_SECONDS, Address
 
 if TYPE_CHECKING:
     Connection: TypeAlias = asyncpg.Connection[asyncpg.Record]
 else:
     Connection = asyncpg.Connection
 
-SCHEMA_REVISION = "0002"
+SCHEMA_REVISION = "0003"
 
-CONNECT_TIMEOUT_SECONDS = 5
 # Above the server's own limit, so that it fires only when the server has gone silent.
 REPLY_TIMEOUT_SECONDS = 12
 
 _STUCK_SECONDS = 3
 
+# Anything less than `on` acknowledges a commit that a crash or a failover can undo. It is set even where
+# it is the default, so that a reload of the server's settings cannot lower it.
+DURABLE_COMMITS = """
+    SELECT set_config('synchronous_commit', CASE level WHEN 'remote_apply' THEN level ELSE 'on' END, false)
+    FROM current_setting('synchronous_commit') level
+"""
+
 _SESSION_SETTINGS = f"""
+    {DURABLE_COMMITS};
     SET statement_timeout = '10s';
     SET lock_timeout = '5s';
     -- A frozen process loses its locks, whether it stopped between statements or while reading one's rows.
@@ -67,26 +76,27 @@ class Database:
     A `uuid` is a `str` in Python, and `json` and `jsonb` are undecoded text.
     """
 
-    def __init__(self, url: str, pool: "asyncpg.Pool[asyncpg.Record]") -> None:
-        self._url = url
+    def __init__(self, address: Address, pool: "asyncpg.Pool[asyncpg.Record]") -> None:
+        self._address = address
+        self._acquire_seconds = max(CONNECT_TIMEOUT_SECONDS, address.timeout_seconds * len(address.dsns))
         self._pool = pool
 
     @classmethod
     @asynccontextmanager
     async def open(cls, url: str, *, max_connections: int = 10) -> AsyncIterator[Self]:
         """Raises `SetupError` unless the database can be reached and has this version's schema."""
-        async with _session(connect_or_explain, url) as connection:
-            await _check_session_is_ours(connection, url)
+        address = Address.parse(url)
+        async with _session(_connect_first, address) as connection:
+            await _check_session_is_ours(connection, address)
             await _check_schema(connection)
         pool = await asyncpg.create_pool(
-            url,
             min_size=0,
             max_size=max_connections,
-            connect=lambda *_, **__: _connect(url, REPLY_TIMEOUT_SECONDS),
+            connect=lambda *_, **__: _connect(address, REPLY_TIMEOUT_SECONDS),
             reset=_keep_session,
         )
         try:
-            yield cls(url, pool)
+            yield cls(address, pool)
         finally:
             pool.terminate()
 
@@ -94,7 +104,7 @@ class Database:
     async def connection(self) -> AsyncIterator[Connection]:
         with _outages_as_unavailable():
             # The pool's own timeout can swallow a cancellation.
-            async with asyncio.timeout(CONNECT_TIMEOUT_SECONDS):
+            async with asyncio.timeout(self._acquire_seconds):
                 proxy = await self._pool.acquire()
             connection = cast(Connection, proxy)
             try:
@@ -110,7 +120,7 @@ class Database:
 
     def session(self) -> AbstractAsyncContextManager[Connection]:
         """A connection outside the pool, for a loop that keeps one until it breaks."""
-        return _session(_connect, self._url)
+        return _session(_connect, self._address)
 
 
 @asynccontextmanager
@@ -148,42 +158,59 @@ async def end_stuck_sessions(connection: Connection, timeout_seconds: float) -> 
 
 async def watch_server(url: str) -> NoReturn:
     """Raises `UnavailableError` once it stops answering, for work that has no time limit of its own."""
-    async with _session(connect_or_explain, url) as connection:
+    async with _session(_connect_first, Address.parse(url)) as connection:
         while True:
             await connection.execute("SELECT 1")
             await asyncio.sleep(1)
 
 
 async def connect_or_explain(url: str, command_timeout: float | None = None) -> Connection:
-    """A first connection, for which a failure more likely means a wrong address than an outage."""
+    """A connection with the server's own settings, or a `SetupError`."""
+    return await _connect_first(Address.parse(url), command_timeout)
+
+
+async def _connect_first(address: Address, command_timeout: float | None) -> Connection:
+    """For a first connection, a failure more likely means a wrong address than an outage."""
     try:
-        return await _connect_plainly(url, command_timeout)
-    except (ValueError, asyncpg.ClientConfigurationError):
-        # The parser's message can quote the password.
-        cause = "it is not of the form postgresql://user:password@host:port/database"
-    except socket.gaierror:
+        return await _connect_plainly(address, command_timeout)
+    except (socket.gaierror, UnicodeError):
         cause = "its host name does not resolve"
-    except (*_OUTAGES, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
+    except ssl.SSLCertVerificationError as error:
+        cause = f"its certificate is not trusted ({error.verify_message}); see sslrootcert and sslmode"
+    except (FileNotFoundError, PermissionError, ssl.SSLError) as error:
+        if name := address.unreadable_file():
+            cause = f"the file in {name} cannot be read"
+        elif isinstance(error, ssl.SSLError):
+            cause = f"TLS failed ({_cause(error)}); see {', '.join(address.tls_files) or 'sslmode'}"
+        else:
+            cause = f"its socket cannot be opened ({error.strerror})"
+    except asyncpg.TargetServerAttributeNotMatched:
+        cause = "no host is a primary that accepts writes"
+    except (*_OUTAGES, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError) as error:
         cause = _cause(error)
     raise SetupError(
         f"cannot connect to Postgres: {cause}. Check FAIRSHARE_DATABASE_URL and that it is running"
     )
 
 
-async def _connect_plainly(url: str, command_timeout: float | None) -> Connection:
-    return await asyncpg.connect(
-        url,
-        timeout=CONNECT_TIMEOUT_SECONDS,
-        command_timeout=command_timeout,
-        # With several hosts in the address, this follows a failover.
-        target_session_attrs=SessionAttribute.primary,
-        server_settings={"application_name": "fairshare"},
-    )
+async def _connect_plainly(address: Address, command_timeout: float | None) -> Connection:
+    """To the first host that is the primary, which follows a failover."""
+    connect = partial(asyncpg.connect, timeout=address.timeout_seconds, command_timeout=command_timeout)
+    failures: list[Exception] = []
+    for dsn in address.dsns:
+        try:
+            return cast(Connection, await connect(dsn))
+        except asyncpg.TargetServerAttributeNotMatched as error:
+            failures.append(error)
+        # Such a host may be the primary, so its failure says more than a standby's.
+        except (OSError, asyncpg.CannotConnectNowError) as error:
+            failures.insert(0, error)
+    raise failures[0]
 
 
-async def _connect(url: str, command_timeout: float) -> Connection:
+async def _connect(address: Address, command_timeout: float) -> Connection:
     try:
-        connection = await _connect_plainly(url, command_timeout)
+        connection = await _connect_plainly(address, command_timeout)
     except asyncpg.PostgresError as error:
         # The address worked at the start, so a refusal, as of a database closed for maintenance, may pass.
         raise ConnectionRefusedError(str(error)) from error
@@ -203,10 +230,10 @@ async def _keep_session(_: Connection) -> None:
 
 @asynccontextmanager
 async def _session(
-    connect: Callable[[str, float], Awaitable[Connection]], url: str
+    connect: Callable[[Address, float], Awaitable[Connection]], address: Address
 ) -> AsyncIterator[Connection]:
     with _outages_as_unavailable():
-        connection = await connect(url, REPLY_TIMEOUT_SECONDS)
+        connection = await connect(address, REPLY_TIMEOUT_SECONDS)
         try:
             with _closed_on_outage(connection):
                 yield connection
@@ -214,14 +241,14 @@ async def _session(
             connection.terminate()
 
 
-async def _check_session_is_ours(listener: Connection, url: str) -> None:
+async def _check_session_is_ours(listener: Connection, address: Address) -> None:
     """Behind a pooler in transaction mode a notification does not reach the client that listens for it."""
     channel, heard = f"fairshare_probe_{uuid4().hex}", asyncio.Event()
     # A simple query: such a pooler would trip over a prepared statement before we could explain.
     await listener.execute("SELECT 1")
     with suppress(asyncpg.DuplicatePreparedStatementError, asyncpg.InvalidSQLStatementNameError):
         await listener.add_listener(channel, lambda *_: heard.set())
-        async with _session(connect_or_explain, url) as sender:
+        async with _session(_connect_first, address) as sender:
             await sender.execute(f"NOTIFY {channel}")
         with suppress(TimeoutError):
             await asyncio.wait_for(heard.wait(), CONNECT_TIMEOUT_SECONDS)

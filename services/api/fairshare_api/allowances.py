@@ -6,7 +6,8 @@ from collections.abc import AsyncIterator, Hashable
 from contextlib import asynccontextmanager
 
 from fairshare.errors import UnavailableError
-from fairshare.store.database import CONNECT_TIMEOUT_SECONDS, Connection, Database, transaction
+from fairshare.store.address import CONNECT_TIMEOUT_SECONDS
+from fairshare.store.database import Connection, Database, transaction
 from fairshare_api.problems import RefusedError
 from fairshare_api.settings import ApiSettings
 

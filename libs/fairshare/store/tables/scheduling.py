@@ -6,6 +6,7 @@ from sqlalchemy import (
     Boolean,
     Column,
     ForeignKey,
+    Identity,
     Index,
     Integer,
     LargeBinary,
@@ -141,7 +142,9 @@ Table(
     required("xid", BigInteger, default="pg_current_xact_id()::text::bigint"),
     required("created_at", Time, default="now()"),
     required("body", JSON),
-    Index("changes_by_xid", "xid"),
+    # Only there to make a key, without which a publication of all tables would forbid deletes.
+    required("id", BigInteger, Identity()),
+    PrimaryKeyConstraint("xid", "id"),
     # Rows live for minutes, so compressing one would be wasted time under the lock.
     postgresql_with={**CHURNING, "toast_tuple_target": 8_160},
 )
