@@ -21,6 +21,7 @@ SCRIPTS = {
     "shout": r'printf "\033[31m%s\033[0m\n" "$TEXT"; cat "$FAIRSHARE_PAYLOAD" > "$FAIRSHARE_RESULT"',
     "gated": 'echo first; until [ -e "$GATES/$FAIRSHARE_JOB_ID" ]; do sleep 0.1; done; echo second',
     "flood": "seq 200000",
+    "complain": 'cat "$FAIRSHARE_PAYLOAD" > "$FAIRSHARE_ERROR"; exit 1',
 }
 _numbers = itertools.count(1)
 
@@ -127,7 +128,7 @@ def test_slots_take_their_tenants_colours_and_lead_to_their_jobs(console, new_te
 def test_markup_in_labels_logs_results_and_errors_is_shown_as_text(console, tenant):
     labels = {"<i>name": MARKUP}
     shouted = tenant.run("shout", labels=labels, payload={MARKUP: MARKUP})
-    broken = tenant.run("missing", labels=labels)
+    broken = tenant.run("complain", labels=labels, payload={"message": f"No: {MARKUP}", "code": "<i>code"})
     error = tenant.call("GET", f"jobs/{broken}")["error"]
     assert "<b>bold</b>" in error
     elements = console.main.locator("img, i, b")
@@ -140,6 +141,7 @@ def test_markup_in_labels_logs_results_and_errors_is_shown_as_text(console, tena
 
     console.go(f"jobs/{broken}")
     expect(console.card("Error").locator("pre")).to_have_text(error)
+    expect(console.card("Error")).to_contain_text("<i>code")
     expect(console.card("Attempts")).to_contain_text(error)
     expect(elements).to_have_count(0)
 
@@ -147,6 +149,21 @@ def test_markup_in_labels_logs_results_and_errors_is_shown_as_text(console, tena
     expect(console.row(f"<i>name={MARKUP}")).to_have_count(2)
     expect(console.row(error)).to_have_count(1)
     expect(elements).to_have_count(0)
+
+
+def test_what_keeps_a_type_from_starting_is_shown_as_text_until_it_is_mended(console, system, tenant):
+    job = tenant.submit("missing")
+    console.open(f"jobs/{job}")
+    expect(console.card("Why it waits")).to_contain_text("<b>bold</b>")
+    for view in ("", "types"):
+        console.go(view)
+        expect(console.card("Jobs that cannot start").locator("tbody")).to_contain_text("<b>bold</b>")
+    expect(console.row("broken")).to_contain_text("missing")
+    assert console.main.locator("img, b").count() == 0
+
+    system.apply({"job_types": {"missing": {"command": ["true"]}}})
+    expect(console.card("Jobs that cannot start")).to_have_count(0)
+    wait_until(lambda: tenant.state(job) == "completed")
 
 
 def test_payload_and_result_keep_every_digit_and_their_order(console, tenant):

@@ -1,9 +1,11 @@
 """Rests on a virtual clock, and the scheduler's bars."""
 
 import random
+from collections import Counter
 
 import pytest
 
+from fairshare.core.lifecycle import Outcome
 from fairshare.core.model import Bars
 from fairshare.core.rests import FREE_HAND_BACKS, MAX_TENANTS, Rests, StoredRests, Trial
 from tests.core.bench import DAY, Bench
@@ -142,3 +144,21 @@ def test_nobody_is_preempted_from_a_slot_that_the_waiter_may_not_use():
         bench.submit(2)
         bench.wait(5)
         assert bench.preempt() == [usable]
+
+
+def test_a_tenant_whose_jobs_are_refused_slowly_holds_no_more_than_their_rent_buys():
+    """It is due a fiftieth of the CPU, and a second in a slot costs it half a CPU second."""
+    bench, held_ticks = Bench({"sm": 8}, scheduler={"decay": False}), Counter()
+    bench.plan(0, "free")
+    for tenant in range(7):
+        bench.submit(tenant, 5_000, estimate=60 if tenant == 0 else 2)
+    for _ in range(4_000):
+        bench.dispatch()
+        bench.wait(0.5)
+        for slot, pick in list(bench.live.items()):
+            held_ticks[pick.job.tenant] += 1
+            if pick.job.tenant == 0:
+                bench.finish(pick, 0, Outcome.FAILED, wall=0.5)
+            elif bench.now_ms - bench.started_ms[slot] >= 2_000:
+                bench.finish(pick, 2)
+    assert 1 / 50 < held_ticks[0] / held_ticks.total() < 2 / 50

@@ -46,6 +46,7 @@ async def test_a_resting_agent_runs_other_types_and_gets_one_probe_for_all_its_s
     probe = first if first.spec.type == "work" else second
     assert await agent.start(probe)
     assert agent.inbox["assigned"] == []
+    await stage.age(probe, 2, "started_at")
     assert await agent.heartbeat(probe, cpu_ms=1)
     assert (await agent.receive("assigned")).spec.type == "work"
 

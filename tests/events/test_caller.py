@@ -15,7 +15,7 @@ from fairshare_api.events.addresses import REFUSAL, AddressGuard
 from fairshare_api.events.caller import Caller
 from tests.support.receiver import Receiver
 
-EVENT = Event(1, "job.queued", datetime.now(UTC), "job", 0, "acme", *[None] * 9)
+EVENT = Event(1, "job.queued", datetime.now(UTC), "job", 0, "acme", *[None] * 10)
 
 
 class LoopbackResolver(AbstractResolver):

@@ -14,6 +14,7 @@ from tests.faults.harness.work import Run
 
 JOB = {"state": "completed", "attempt": 2, "result": b"2", "serial": "1"}
 ATTEMPT = {"started": True, "exit_code": 0, "outcome": "completed"}
+UNSTARTED_FAILURE = {"started": False, "exit_code": None, "outcome": "failed"}
 
 
 def job_faults(jobs, events=1, seen=("completed", 2)):
@@ -43,6 +44,7 @@ def run(attempt, first, last, job="a", exit_code=0):
         (checker.attempt_faults([run(1, 0, 1)], {("a", 1): ATTEMPT}), None),
         (checker.attempt_faults([run(1, 0, 1)], {}), "only a started"),
         (checker.attempt_faults([run(1, 0, 1, exit_code=None)], {("a", 1): ATTEMPT}), "its own report"),
+        (checker.attempt_faults([], {("a", 1): UNSTARTED_FAILURE}), "pays no failure"),
         (checker.log_faults('{"event": "a s3cret"}', ["s3cret"]), "is logged"),
         (checker.log_faults('{"level": "error"}', []), "does not expect"),
     ],

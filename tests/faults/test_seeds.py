@@ -1,6 +1,7 @@
 """Load and overlapping faults on two of each service. Then the faults stop, and the checker judges."""
 
 import asyncio
+import itertools
 import os
 import time
 from collections import Counter
@@ -11,7 +12,8 @@ from tests.faults.harness import moments
 from tests.faults.harness.checker import Checker
 from tests.faults.harness.cluster import QUICK_TIMERS, Shape, running_cluster
 from tests.faults.harness.load import Load
-from tests.faults.harness.nemesis import Fault, Nemesis, plan
+from tests.faults.harness.nemesis import Fault, Nemesis, plan, plan_outages
+from tests.faults.harness.suppliers import OUTAGES
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.docker
@@ -76,6 +78,40 @@ async def test_a_short_run_of_each_kind_of_fault(tmp_path, job_image):
     assert outcomes["lost"] > 0
 
 
+async def test_no_job_pays_for_a_broken_agent_or_an_outage_of_what_it_needs(tmp_path, job_image):
+    agents = [("broken", "sm=4,lg=1"), ("process", "md=2"), ("docker", "lg=2")]
+    shape = Shape(agents, 2, image=job_image, suppliers=True)
+    async with running_cluster(tmp_path, shape) as cluster:
+        load = Load(cluster)
+
+        async def hand_backs(cause="%"):
+            sql = "SELECT count(*) FROM attempts WHERE outcome = 'unstarted' AND error LIKE $1"
+            return (await cluster.postgres.fetch(sql, cause))[0][0]
+
+        for target, kind in itertools.product(("registry", "endpoint"), OUTAGES):
+            cause = "%pull%" if target == "registry" else "%prepare_url%"
+            async with getattr(cluster.suppliers, f"{target}_outage")(kind):
+                before, requests = await hand_backs(cause), cluster.suppliers.requests()
+                tenants = ("supplied-a", "supplied-b") * 2
+                jobs = [
+                    (t, await load.submit(t, 0, type="supplied", size="lg", max_attempts=1)) for t in tenants
+                ]
+                await load.wait("bulk-a", await load.submit("bulk-a", 0, max_attempts=1))
+
+                async def is_felt(kind=kind, cause=cause, before=before, requests=requests):
+                    if kind == "hang":
+                        return cluster.suppliers.requests() > requests
+                    return await hand_backs(cause) > before
+
+                await eventually(is_felt)
+            for tenant, job_id in jobs:
+                await load.wait(tenant, job_id)
+        outcomes = await Checker(cluster, load).check()
+        assert await hand_backs("%JOB_SECRET%") > 0
+    assert outcomes.keys() == {"completed", "unstarted"}
+    assert outcomes["unstarted"] < 2 * outcomes["completed"]
+
+
 @pytest.mark.soak
 @pytest.mark.timeout(1_800)
 @pytest.mark.parametrize("seed", SEEDS)
@@ -84,6 +120,10 @@ async def test_seed(tmp_path, job_image, seed):
         return len(load.accepted) >= 100_000 and nemesis.done.total() >= 500 and nemesis.on_containers >= 100
 
     agents = [("light", "sm=32")] * 3 + [("process", "md=2")] * 2 + [("docker", "lg=2")] * 3
-    async with running_cluster(tmp_path, Shape(agents, 2, QUICK_TIMERS, job_image, standby=True)) as cluster:
+    shape = Shape(
+        [*agents, ("broken", "sm=4,lg=1")], 2, QUICK_TIMERS, job_image, standby=True, suppliers=True
+    )
+    async with running_cluster(tmp_path, shape) as cluster:
         lanes = [plan(seed, cluster, containers=False)] * 4 + [plan(seed, cluster, containers=True)] * 4
+        lanes.append(plan_outages(seed))
         await trial(cluster, seed, lanes, jobs_per_second=500, enough=enough)

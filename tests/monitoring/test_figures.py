@@ -49,7 +49,13 @@ async def test_work_held_by_a_cap_a_pause_or_a_time_is_not_runnable(stage):
     await stage.submit("resting", 8)
     found = await surveyed(stage)
     assert by(found, "runnable_jobs", "size") == {"sm": 3 + 1, "md": 1, "lg": 4}
-    assert by(found, "queued_jobs", "waiting_for") == {"slot": 9, "cap": 99, "pause": 5 + 8, "time": 6 + 7}
+    assert by(found, "queued_jobs", "waiting_for") == {
+        "slot": 9,
+        "cap": 99,
+        "pause": 5 + 8,
+        "repair": 0,
+        "time": 6 + 7,
+    }
     assert total(found, "fairshare_oldest_ready_seconds", tier="bronze") == 0
 
 

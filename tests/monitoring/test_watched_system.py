@@ -239,6 +239,11 @@ def test_the_rules_run_on_metrics_that_exist_and_the_manual_lists_them_all(loade
         return True
 
     wait_until(evaluated)
+    # This gauge has a series only while something is broken, and the process runtime takes no `user`.
+    system.apply({"job_types": {"rooted": shell("true", user="root")}})
+    stuck = submit(system, "rooted")
+    wait_until(lambda: "fairshare_type_fault_seconds" in prometheus.get("label/__name__/values"))
+    call(system, "POST", f"/v1/jobs/{stuck['id']}/cancel")
     served = watched.metrics_in(" ".join(prometheus.get("label/__name__/values")))
     assert watched.metrics_in(watched.RULES.read_text()) <= served
     manual = (watched.ROOT / "docs/monitoring.md").read_text()

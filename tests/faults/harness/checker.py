@@ -7,7 +7,7 @@ import re
 import time
 from collections import Counter, defaultdict
 
-from fairshare.core.lifecycle import FINAL_STATES
+from fairshare.core.lifecycle import FAILURES, FINAL_STATES
 from fairshare.store import invariants
 from tests.faults.harness.cluster import CAPS
 from tests.faults.harness.moments import SUBMIT_MARK
@@ -143,6 +143,8 @@ def attempt_faults(runs, attempts):
         if key not in attempts or not attempts[key]["started"]:
             yield "only a started attempt runs", key
     for key, attempt in attempts.items():
+        if attempt["outcome"] in FAILURES and not attempt["started"]:
+            yield "a job that could not start pays no failure", key
         if attempt["exit_code"] in (0, FAILURE_CODE) and attempt["exit_code"] != exits.get(key):
             yield "an attempt ends by its own report", (key, attempt["outcome"])
 

@@ -14,6 +14,7 @@ from fairshare.store.migrate import migrate
 from tests.faults.harness import work
 from tests.faults.harness.link import Link
 from tests.faults.harness.replicas import Replicas
+from tests.faults.harness.suppliers import running_suppliers
 
 # The two seconds between self-kill and expiry are for a busy Docker engine to kill a container in.
 QUICK_TIMERS = {
@@ -24,6 +25,7 @@ QUICK_TIMERS = {
     "cancel_grace_seconds": 0.5,
 }
 CAPS = {"one": 1, "three": 3, "bulk-a": 40, "bulk-b": 1_000, "slow": 1_000, "calls": 1_000}
+CAPS |= {"supplied-a": 1_000, "supplied-b": 1_000}
 
 _ROOT = Path(__file__).parents[3]
 
@@ -45,12 +47,14 @@ class Node:
 @dataclass
 class Shape:
     agents: list[tuple[str, str]]
-    """Each one's runtime (light, process or docker) and slots."""
+    """Each one's runtime (light, process, docker, or broken: it lacks the jobs' secret) and slots."""
     replicas: int = 2
     timers: dict = field(default_factory=dict)
     image: str = "none"
     standby: bool = False
     mutation: str = ""
+    suppliers: bool = False
+    """Adds the type `supplied`, whose image is in a registry and which has a `prepare_url`."""
 
 
 class Cluster:
@@ -59,6 +63,7 @@ class Cluster:
         self.system = system
         self.postgres = postgres
         self.shape = shape
+        self.suppliers = None
         self.nodes = []
         self.keys = {}
         self.secret = secrets.token_hex(16)
@@ -81,8 +86,14 @@ class Cluster:
         job_type = {"image": shape.image, "command": work.COMMAND, "max_attempts": 100}
         job_type |= {"secret_env": [work.RECORD_VARIABLE, "JOB_SECRET"], "retry_backoff_seconds": 0}
         tenants = {name: {"tier": "gold", "max_running": cap} for name, cap in CAPS.items()}
-        system.apply({"scheduler": shape.timers, "job_types": {"work": job_type}, "tenants": tenants})
-        system.env |= {"FAIRSHARE_PULL": "never", "FAIRSHARE_LOG_LEVEL": "debug", "MUTATION": shape.mutation}
+        job_types = {"work": job_type}
+        if shape.suppliers:
+            self.suppliers = await self._stack.enter_async_context(running_suppliers(shape.image))
+            # Light agents call no endpoint. They do not support `args`, so that keeps this type from them.
+            job_types["supplied"] = job_type | self.suppliers.job_type | {"args": ["supplied"]}
+        system.apply({"scheduler": shape.timers, "job_types": job_types, "tenants": tenants})
+        system.env |= {"FAIRSHARE_PULL": "missing" if shape.suppliers else "never"}
+        system.env |= {"FAIRSHARE_LOG_LEVEL": "debug", "MUTATION": shape.mutation}
         system.env["PYTHONPATH"] = ":".join(filter(None, [str(_ROOT), system.env.get("PYTHONPATH")]))
         for kind in ("api", "dispatcher", "reaper") * shape.replicas:
             await self._add_server(kind)
@@ -110,8 +121,11 @@ class Cluster:
         record.touch()
         record.chmod(0o666)
         env = {"FAIRSHARE_DISPATCHERS": ",".join(link.address for link in links)}
-        env |= {work.RECORD_VARIABLE: str(record), "JOB_SECRET": self.secret}
-        service = self.system.add_agent(slots, runtime, env=env, command=_launcher("agent"))
+        env |= {work.RECORD_VARIABLE: str(record)} | (
+            {} if runtime == "broken" else {"JOB_SECRET": self.secret}
+        )
+        flag = "process" if runtime == "broken" else runtime
+        service = self.system.add_agent(slots, flag, env=env, command=_launcher("agent"))
         self.nodes.append(Node(runtime, service, links, record))
 
 

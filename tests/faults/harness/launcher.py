@@ -53,16 +53,16 @@ MUTATIONS = {
 
 
 def _share_the_record_with_containers():
-    from fairshare_agent.docker import engine
+    from fairshare_agent.docker.lockdown import Lockdown
 
-    configure, record = engine.container_config, os.environ[RECORD_VARIABLE]
+    configure, record = Lockdown.config, os.environ[RECORD_VARIABLE]
 
     def with_the_record(*arguments):
         config = configure(*arguments)
         config["HostConfig"]["Mounts"].append({"Type": "bind", "Source": record, "Target": record})
         return config
 
-    engine.container_config = with_the_record
+    Lockdown.config = with_the_record
 
 
 def _run_light_agent():

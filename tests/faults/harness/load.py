@@ -30,8 +30,8 @@ class Load:
         payload = {"ms": ms, "fail": fail, SUBMIT_MARK: next(self._serials), "secret": self._cluster.secret}
         return NewJob("work", payload, **options)
 
-    async def submit(self, tenant, ms, *, may_end=("completed",), fail=0, **options):
-        job = await self._clients[tenant].submit("work", self.job(ms, fail).payload, **options)
+    async def submit(self, tenant, ms, *, may_end=("completed",), fail=0, type="work", **options):
+        job = await self._clients[tenant].submit(type, self.job(ms, fail).payload, **options)
         self.accepted[job.id] = set(may_end)
         return job.id
 
@@ -56,6 +56,10 @@ class Load:
         users += [self._press_on_cap(tenant, n) for tenant in ("one", "three") for n in range(4)]
         users += [self._mix_calls(n) for n in range(3)]
         users += [self._keep_a_long_job(size, n) for n, size in enumerate(long_sizes)]
+        if self._cluster.suppliers:
+            users += [
+                self._need_suppliers(tenant, n) for tenant in ("supplied-a", "supplied-b") for n in range(2)
+            ]
         async with asyncio.TaskGroup() as tasks:
             for user in users:
                 tasks.create_task(user)
@@ -114,6 +118,13 @@ class Load:
                 case "retry":
                     job_id = await self.submit(_FOLLOWED, 100, fail=2)
             await self.wait(_FOLLOWED, job_id)
+
+    async def _need_suppliers(self, tenant, number):
+        """Only containers have the size lg, and only they need the registry."""
+        rng = self._random(tenant, number)
+        while not self._ending:
+            size = rng.choice(("sm", "lg"))
+            await self.wait(tenant, await self.submit(tenant, 100, type="supplied", size=size))
 
     async def _keep_a_long_job(self, size, number):
         rng = self._random("slow", number)

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 from fairshare.errors import SetupError
 from tests.faults.harness import moments
+from tests.faults.harness.suppliers import OUTAGES
 from tests.support.waiting import eventually
 
 _NETWORK = ("cut", "delay", "partition", "drop")
@@ -28,9 +29,11 @@ _TARGETS = {
     "light": (33, _AGENT_FAULTS, (None,)),
     "process": (23, _AGENT_FAULTS, (None,)),
     "docker": (1, _AGENT_FAULTS, (None,)),
+    "broken": (3, ("kill", "restart", "cut"), (None,)),
     "balancer": (5, _NETWORK, (None,)),
     "postgres": (2, ("kill", "restart", "freeze", "fail over", "fail over"), (None,)),
 }
+_SUPPLIERS = ("registry", "endpoint")
 _AIM_SECONDS = 1.5
 _AIM_AT_A_CONTAINER_SECONDS = 20
 
@@ -55,6 +58,14 @@ def plan(seed, cluster, *, containers):
         _, actions, times = _TARGETS[kind]
         seconds = lease_seconds + rng.uniform(-0.5, 1.5) if rng.random() < 1 / 6 else rng.uniform(0.05, 1.2)
         yield Fault(kind, rng.randrange(counts[kind]), rng.choice(actions), seconds, rng.choice(times))
+
+
+def plan_outages(seed):
+    """Outages of the registry and of `prepare_url` without end, each followed by a lull."""
+    rng = random.Random(seed)
+    while True:
+        yield Fault(rng.choice(_SUPPLIERS), 0, rng.choice(OUTAGES), rng.uniform(0.2, 8))
+        yield Fault("lull", 0, "", rng.uniform(2, 12))
 
 
 class Nemesis:
@@ -94,6 +105,12 @@ class Nemesis:
             if fault.target == "postgres":
                 self._note(fault, self._cluster.of("docker"))
                 await self._harm_postgres(fault)
+            elif fault.target == "lull":
+                await asyncio.sleep(fault.seconds)
+            elif fault.target in _SUPPLIERS:
+                self._note(fault, [])
+                async with getattr(self._cluster.suppliers, f"{fault.target}_outage")(fault.action):
+                    await asyncio.sleep(fault.seconds)
             elif fault.target == "balancer":
                 self._note(fault, [])
                 with contextlib.ExitStack() as undo:

@@ -22,6 +22,9 @@ _LOCK = "SELECT FROM scheduler_state WHERE id FOR UPDATE"
 RENEW_AFTER_GRACE_MS = 30_000
 """An agent that has not stopped a container this long after the grace period loses the lease."""
 
+_SURELY_LAUNCHED_MS = 2_000
+"""A container whose program fails to launch uses a little CPU too, but is handed back sooner than this."""
+
 _EVENT_TYPES = {state: f"job.{state}" for state in State}
 
 _STOP_ERRORS = {
@@ -160,7 +163,7 @@ class Round:
             return False
         if lease.started_at_ms is not None:
             wall_ms = self._measure(lease, self.now_ms - lease.started_at_ms, cpu_ms)
-            if cpu_ms and self.cache.rests.agents:
+            if self.cache.rests.agents and cpu_ms and wall_ms >= _SURELY_LAUNCHED_MS:
                 self.cache.rests.ran(lease.trial)
             lease.progress = progress or lease.progress
             if stop := self.scheduler.heartbeat(
@@ -207,9 +210,8 @@ class Round:
 
     def definition_of(self, job_type: str) -> str:
         """A digest that changes when the type is edited."""
-        return hashlib.sha256(self.cache.catalog.job_types[job_type].model_dump_json().encode()).hexdigest()[
-            :16
-        ]
+        definition = self.cache.catalog.job_types[job_type].model_dump_json()
+        return hashlib.sha256(definition.encode()).hexdigest()[:16]
 
     def end(self, lease: Lease, event: Event, ending: Ending) -> bool:
         """End the attempt and free its slot. False if `event` does not apply to its state."""
