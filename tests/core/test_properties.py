@@ -9,7 +9,7 @@ import pytest
 
 from fairshare.core.charging import estimate_ms
 from fairshare.core.lifecycle import Outcome, Stop
-from fairshare.core.model import Account, Group
+from fairshare.core.model import Account, Bars, Group
 from fairshare.core.scheduler import Scheduler
 from tests.core.bench import Bench
 
@@ -51,7 +51,7 @@ class World(Bench):
         super().__init__(
             {size: chance.randint(1, 5) for size in chance.sample(SIZES, chance.randint(1, 3))}, **settings
         )
-        self.largest = max(SIZES.index(slot.size) for slot in self.slots.values())
+        self.bars = Bars()
         self.charged_ms, self.preemptions, self.clocks = Counter(), Counter(), Counter()
         for tenant in range(chance.randint(1, 8)):
             self.plan(tenant, chance.choice(TIERS), max_running=chance.choice([None, 1, 2, 3]))
@@ -67,6 +67,18 @@ class World(Bench):
             priority=chance.choice([0, 0, 0, 1]),
         )
 
+    def bar(self, likelihood):
+        def some_types():
+            return frozenset(kind for kind in ("work", "other") if self.chance.random() < likelihood)
+
+        slots = {slot: types for slot in self.slots if (types := some_types())}
+        self.bars = Bars(slots, {tenant: some_types() for tenant in self.terms if tenant % 2}, some_types())
+        self.scheduler.set_bars(self.bars)
+
+    def may_run(self, slot, job):
+        barred = self.bars.of_slot(slot.id) | self.bars.of_tenant(job.tenant)
+        return SIZES.index(job.size) <= SIZES.index(slot.size) and job.type not in barred
+
     def step(self):
         self.wait(self.chance.choice([0, 1, 30, 300, -5]))
         for pick in list(self.live.values()):
@@ -80,6 +92,7 @@ class World(Bench):
             assert self.preempt() == []
         expected = self.picks_of_a_fresh_replica()
         assert self.dispatch() == expected
+        assert all(self.may_run(pick.slot, pick.job) for pick in expected)
         self.check()
 
     def run_on(self, pick):
@@ -102,6 +115,7 @@ class World(Bench):
         """It has only the stored state, and holds only the front of each lane."""
         replica = Scheduler(self.rules, copied(self.scheduler.groups, dict[str, Group]))
         replica.set_fleet([self.agent])
+        replica.set_bars(self.bars)
         rests = {}
         for tenant in reversed(self.terms):
             replica.set_tenant(tenant, self.terms[tenant], copied(self.scheduler.account(tenant), Account))
@@ -117,7 +131,10 @@ class World(Bench):
         return picks
 
     def runnable(self, tenant):
-        jobs = [job for job in self.scheduler.queued(tenant) if SIZES.index(job.size) <= self.largest]
+        slots = self.slots.values()
+        jobs = [
+            job for job in self.scheduler.queued(tenant) if any(self.may_run(slot, job) for slot in slots)
+        ]
         return sorted(jobs, key=lambda job: (-job.priority, job.enqueue_seq))
 
     def check(self):
@@ -126,7 +143,6 @@ class World(Bench):
             self.clocks[size] = group.clock
             assert group.busy == sum(pick.slot.size == size for pick in self.live.values())
         for pick in self.live.values():
-            assert SIZES.index(pick.job.size) <= SIZES.index(pick.slot.size)
             assert not pick.slot.express or (pick.booking.estimate_ms < 50_000 and not pick.job.overran)
         assert max(self.preemptions.values(), default=0) <= 2
         for tenant, terms in self.terms.items():
@@ -150,14 +166,19 @@ class World(Bench):
             estimate = estimate_ms(self.rules, account, job.type, slot.size, job.declared_ms, job.timeout_ms)
             too_long = slot.express and (job.overran or estimate >= 50_000)
             too_much = account.held and account.inflight_ms + estimate > (terms.max_inflight_ms or 10**18)
-            if SIZES.index(job.size) <= SIZES.index(slot.size) and not too_long and not too_much:
+            if self.may_run(slot, job) and not too_long and not too_much:
                 return True
         return False
 
-    def play(self):
+    def play(self, barring=False):
         for _ in range(30):
+            if barring and self.chance.random() < 0.5:
+                self.bar(self.chance.choice([0.1, 0.5]))
             if self.chance.random() < 0.5:
                 self.arrive()
+            self.step()
+        if barring:
+            self.bar(0)
             self.step()
         for _ in range(5_000):
             if not self.live:
@@ -165,11 +186,11 @@ class World(Bench):
             self.step()
 
 
-@pytest.mark.parametrize("options", [False, True])
+@pytest.mark.parametrize(("options", "barring"), [(False, False), (True, False), (True, True)])
 @pytest.mark.parametrize("seed", range(25))
-def test_invariants_hold_and_every_job_starts(seed, options):
+def test_invariants_hold_and_every_job_starts(seed, options, barring):
     world = World(seed, options)
-    world.play()
+    world.play(barring)
     assert not world.live
     assert [job for tenant in world.terms for job in world.runnable(tenant)] == []
 
@@ -186,4 +207,4 @@ def test_charges_add_up_to_usage(seed):
 @pytest.mark.soak
 @pytest.mark.parametrize("seed", range(1_000, 1_500))
 def test_many_more_combinations_of_options(seed):
-    test_invariants_hold_and_every_job_starts(seed, options=True)
+    test_invariants_hold_and_every_job_starts(seed, options=True, barring=seed % 2)

@@ -28,6 +28,10 @@ class Opening:
     express_ms: int | None = None
     headroom: bool = False
 
+    @property
+    def kind(self) -> tuple[str, int | None, bool]:
+        return self.group, self.express_ms, self.headroom
+
 
 def _order(job: QueuedJob) -> tuple[int, int]:
     return -job.priority, job.enqueue_seq

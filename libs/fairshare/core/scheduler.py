@@ -39,6 +39,8 @@ class Scheduler:
         """Each size with each set of types that one of its slots is barred from."""
         self._pickers: dict[str, Picker] = {}
         self._boards: list[Board] = []
+        self._spare_boards: list[Board] = []
+        """Those that no picker has now. They are reused, as each probe changes the bars twice."""
         self._tick = 0
 
     # Tenants and their jobs
@@ -112,11 +114,14 @@ class Scheduler:
         if kinds != self._kinds:
             closed = closed_types(kinds)
             homes, sizes = home_groups(self.rules, closed), filter(closed.__contains__, self.rules.sizes)
-            self._kinds, self._boards = kinds, []
+            self._kinds, self._spare_boards = kinds, list(self._boards)
             self._pickers = {size: Picker(self.rules, size, homes, self._new_board) for size in sizes}
         counts = Counter(slot.size for slot in self._slots.values())
         for size, picker in self._pickers.items():
             picker.slots = counts[size]
+        if not self._bars.slots:
+            self._boards = [board for board in self._boards if board not in self._spare_boards]
+            self._spare_boards = []
 
     def dispatch(self, free: Iterable[Slot], now_ms: int) -> Iterator[Pick]:
         """Fill free slots, smallest first. Each pick is booked already; lanes may be refilled between two."""
@@ -291,9 +296,13 @@ class Scheduler:
         return self.groups.get(size) or self.groups.setdefault(size, Group())
 
     def _new_board(self, opening: Opening) -> Board:
-        board = Board(self.rules, opening, self._ranking(self.rules), self._backlogs)
-        board.stale.update(tenant for tenant, backlog in self._backlogs.items() if backlog.lanes)
-        self._boards.append(board)
+        if alike := [board for board in self._spare_boards if board.opening.kind == opening.kind]:
+            board = min(alike, key=lambda board: len(board.opening.lanes ^ opening.lanes))
+            self._spare_boards.remove(board)
+            board.reopen(opening)
+        else:
+            board = Board(self.rules, opening, self._ranking(self.rules), self._backlogs)
+            self._boards.append(board)
         return board
 
     def _follow_decay(self, now_ms: int) -> None:
