@@ -171,7 +171,7 @@ async def test_a_job_that_does_not_start_in_time_ends_as_timed_out(stage, stands
     job = await stage.job(job_id)
     assert (job["state"], job["failures"], (await stage.events(job_id))[-1]) == ("timed_out", 0, "timed_out")
     assert job["error"].endswith(
-        "no such image" if stands.startswith("handed back") else "start_within_seconds, 600"
+        "no such image" if stands.startswith("handed back") else "600 s (start_within_seconds)"
     )
 
 

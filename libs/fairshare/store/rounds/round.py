@@ -136,7 +136,7 @@ class Round:
 
     def miss_start(self, job: Job, lease: Lease | None) -> None:
         """End a job that has not started by its deadline."""
-        error = f"did not start within its start_within_seconds, {(job.start_within_ms or 0) / 1000:g}"
+        error = f"did not start within {(job.start_within_ms or 0) / 1000:,.10g} s (start_within_seconds)"
         if cause := self.cache.rests.cause_for(job.type, job.tenant):
             error += f": {cause}"
         if lease:
