@@ -140,6 +140,7 @@ def test_a_mistake_is_named(server, query, cause):
         "postgresql://me@127.0.0.1/db?password=a&hunter2",
         "postgresql+asyncpg://me:hunter2@127.0.0.1/db",
         "host=127.0.0.1 password='hunter2",
+        "postgresql://me:hunter2%00@127.0.0.1/db",
         "hunter2",
     ],
 )

@@ -117,7 +117,7 @@ def _refusal(cause: str) -> SetupError:
 def _read_url(url: str) -> Parameters:
     """`urlsplit` would end a password at `?` or `#`, which psql allows there."""
     match = _URL.fullmatch(url)
-    if not match or (match["user"] is None and "@" in (match["dbname"] or "")):
+    if not match or "%00" in url or (match["user"] is None and "@" in (match["dbname"] or "")):
         raise _refusal(_MALFORMED)
     hosts = [host for text in match["hosts"].split(",") if (host := _HOST.fullmatch(text))]
     pairs = [pair.partition("=") for pair in (match["query"] or "").split("&") if pair]
