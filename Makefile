@@ -4,7 +4,7 @@ PROTO_OUT ?= libs
 # Tests spend much of their time waiting for processes, so four workers pay even on two cores.
 PYTEST_FLAGS ?= --numprocesses=4 --dist=loadfile
 
-.PHONY: setup demo test soak test-deploy lint bench bench-scale proto requirements
+.PHONY: setup demo test soak test-deploy test-lowest test-cgroup2 lint bench bench-scale proto requirements
 
 setup: .venv/.installed
 
@@ -25,6 +25,19 @@ test-deploy: setup
 	@test "$$(id -u)" = 0 && command -v debootstrap docker >/dev/null \
 		|| { echo "This needs root, Docker and Debian's debootstrap package."; exit 1; }
 	CI=true $(BIN)/pytest -m deploy --timeout=1200 tests/deploy
+
+# Runs the tests on the oldest version of each dependency that pyproject.toml allows.
+test-lowest: setup
+	env=$$(mktemp -d) && trap 'rm -r $$env' EXIT && \
+	$(BIN)/uv venv --quiet --python=$(BIN)/python $$env && \
+	$(BIN)/uv pip install --quiet --python=$$env --resolution=lowest-direct --editable . && \
+	$(BIN)/uv pip freeze --quiet --python=$$env --exclude-editable >$$env/lowest.txt && \
+	$(BIN)/uv pip install --quiet --python=$$env --constraint=$$env/lowest.txt --group=dev && \
+	$$env/bin/pytest $(PYTEST_FLAGS)
+
+# Boots a VM with cgroup v2 and systemd, as root, and runs the agent's tests of accounting there.
+test-cgroup2:
+	tests/cgroup2/vm.sh test
 
 # Over an hour. SOAK_FLAGS='-k test_seed' SEEDS=7 runs one part, here one seed of faults.
 soak: setup
