@@ -16,6 +16,7 @@ import aiodocker
 import aiohttp
 
 from fairshare.dev.process import run_blocking
+from fairshare.docker_engine import check_engine, open_docker
 from fairshare.errors import SetupError
 
 _TOOLS = (
@@ -39,11 +40,11 @@ def burn_command(cpu_seconds: float) -> list[str]:
 
 
 def docker_problem() -> str | None:
-    """Why no Docker engine can be used, or None if one answers."""
+    """Why no Docker engine can be used, or None if one can."""
 
     async def ask() -> None:
         async with _engine(timeout_seconds=20) as docker:
-            await docker.version()
+            await check_engine(docker)
 
     try:
         run_blocking(ask())
@@ -67,7 +68,7 @@ def job_image(*more_tools: str) -> Iterator[str]:
 @contextlib.asynccontextmanager
 async def _engine(timeout_seconds: float = 120) -> AsyncIterator[aiodocker.Docker]:
     try:
-        async with asyncio.timeout(timeout_seconds), aiodocker.Docker() as docker:
+        async with asyncio.timeout(timeout_seconds), open_docker() as docker:
             yield docker
     except (aiodocker.DockerError, aiohttp.ClientError, OSError, ValueError) as error:
         # aiodocker wraps the system's plain reason in two layers of its own.
@@ -78,8 +79,9 @@ async def _engine(timeout_seconds: float = 120) -> AsyncIterator[aiodocker.Docke
 
 async def _import(name: str, archive: bytes) -> None:
     # An import, unlike a build, leaves no cache or intermediate image. aiodocker has no call for it.
-    parameters = {"fromSrc": "-", "repo": name}
+    parameters = {"fromSrc": "-", "repo": name, "changes": "WORKDIR /tmp"}
     async with _engine() as docker:
+        await check_engine(docker)
         async with docker._query(
             "images/create", "POST", params=parameters, data=io.BytesIO(archive)
         ) as reply:
@@ -103,9 +105,6 @@ def _root_filesystem(names: list[str]) -> bytes:
 
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as archive:
-        scratch = tarfile.TarInfo("tmp")
-        scratch.type, scratch.mode = tarfile.DIRTYPE, 0o1777
-        archive.addfile(scratch)
         for name, content in files.items():
             entry = tarfile.TarInfo(name)
             entry.size, entry.mode = len(content), 0o755
