@@ -60,7 +60,7 @@ async def test_cpus_are_clamped_to_the_hosts(dispatcher):
 async def test_a_job_joins_the_network_of_its_type(dispatcher):
     name = dispatcher.neighbour.assign.job
     _, end = await dispatcher.run("true", {"network": name})
-    assert (end.outcome, name in end.error) == (wire.OUTCOME_FAILED, True)
+    assert (end.outcome, name in end.error) == (wire.OUTCOME_AGENT_CANNOT_START, True)
     async with aiodocker.Docker() as docker:
         network = await docker.networks.create({"Name": name, "Internal": True})
         try:
@@ -91,8 +91,9 @@ async def test_scratch_space_is_bounded(dispatcher):
 
 
 async def test_a_file_in_the_result_folder_is_bounded(dispatcher):
-    job, end = await dispatcher.run(FOLDER + "head -c 99999999 /dev/zero > a; stat -c %s a")
-    assert all(int(word) < 9 * MIB for word in job.output.split() if word.isdigit())
+    script = FOLDER + "head -c 99999999 /dev/zero > a; stat -c %s a"
+    job, end = await dispatcher.run(script, {"memory_bytes": 64 * MIB})
+    assert all(int(word) < 65 * MIB for word in job.output.split() if word.isdigit())
     assert (end.outcome, end.permanent) == (wire.OUTCOME_FAILED, True)
 
 
@@ -104,8 +105,26 @@ async def test_a_job_that_fills_the_result_folder_is_killed(dispatcher, fill):
 
 
 async def test_processes_are_bounded(dispatcher):
-    job, end = await dispatcher.run("for i in $(seq 64); do sleep 100 & done")
-    assert (end.outcome, b"fork" in job.output.lower()) == (wire.OUTCOME_FAILED, True)
+    _, end = await dispatcher.run("for i in $(seq 64); do sleep 100 & done")
+    assert end.outcome == wire.OUTCOME_FAILED
+    assert "32 processes and threads; the agent's FAIRSHARE_MAX_PIDS" in end.error
+
+
+async def test_root_has_few_capabilities_and_a_read_only_image(dispatcher):
+    job, end = await dispatcher.run(
+        "grep -E 'CapBnd|NoNewPrivs' /proc/self/status; touch /a", {"user": "root"}
+    )
+    assert job.output.splitlines()[:2] == [b"CapBnd:\t00000000000000fb", b"NoNewPrivs:\t1"]
+    assert "read-only" in end.error
+
+
+async def test_a_program_with_a_process_group_of_its_own_hears_the_signal(dispatcher):
+    program = "trap 'sleep 0.3; echo saved; exit' TERM; echo up; while :; do sleep 0.1; done"
+    command = ["bash", "-c", 'set -m; sh -c "$0" 2> /dev/null & wait', program]
+    job = await dispatcher.assign("", {"command": command})
+    await job.printed(b"up")
+    dispatcher.cancel(job, 100_000)
+    assert ((await job.end()).outcome, job.output) == (wire.OUTCOME_STOPPED, b"up\nsaved\n")
 
 
 async def test_a_container_that_someone_removes_is_lost(dispatcher):

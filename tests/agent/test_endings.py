@@ -70,11 +70,12 @@ def removable(cgroup):
 
 async def test_sigterm_requeues_the_job_and_leaves_nothing(dispatcher, runtime, tmp_path):
     async with AgentProcess(dispatcher, tmp_path, runtime=runtime, drain_seconds=0.2) as agent:
-        traces = await Traces.of(agent, dispatcher, runtime)
+        script = "trap 'exit 0' TERM; echo up; while :; do sleep 0.1; done"
+        traces = await Traces.of(agent, dispatcher, runtime, script)
         agent.process.terminate()
         assert await agent.process.wait() == 0
         end = await traces.job.end()
-        assert (end.outcome, end.exit_code, await traces.left()) == (wire.OUTCOME_DRAINED, 143, [])
+        assert (end.outcome, end.exit_code, await traces.left()) == (wire.OUTCOME_DRAINED, 0, [])
 
 
 async def test_a_second_signal_ends_the_drain(dispatcher, runtime, tmp_path):
@@ -136,3 +137,22 @@ async def test_a_restart_sweeps_its_own_jobs_before_hello_and_no_others(dispatch
             await eventually(lambda: dispatcher.hellos[-1].instance != dispatcher.hellos[0].instance)
             assert living(ours.processes) == []
             assert living(theirs.processes)
+
+
+async def test_a_job_that_had_exited_before_its_signal_still_completes(dispatcher, runtime, tmp_path):
+    script = """trap 'echo 1 > "$FAIRSHARE_RESULT"; exit 0' USR1; echo up; while :; do sleep 0.1; done"""
+    async with AgentProcess(dispatcher, tmp_path, runtime=runtime) as agent:
+        traces = await Traces.of(agent, dispatcher, runtime, script)
+        # The agent learns of the cancel and of the exit at the same moment.
+        agent.process.send_signal(signal.SIGSTOP)
+        dispatcher.cancel(traces.job, 100_000)
+        traces.processes[0].send_signal(signal.SIGUSR1)
+        await eventually(lambda: not living(traces.processes[:1]))
+
+        async def engine_knows():
+            return runtime == "process" or not (await container_of(traces.job))["State"]["Running"]
+
+        await eventually(engine_knows)
+        agent.process.send_signal(signal.SIGCONT)
+        end = await traces.job.end()
+    assert (end.outcome, end.result) == (wire.OUTCOME_COMPLETED, b"1")

@@ -202,10 +202,10 @@ async def test_longer_timers_renew_leases_before_the_old_ones_end(agent, dispatc
     await eventually(lambda: attempt.self_kill_at > now() + 1_000)
 
 
-async def test_a_bug_in_the_runtime_costs_one_attempt_and_not_the_slot(agent, dispatcher, runtime):
+async def test_a_bug_in_the_runtime_hands_the_job_back_and_keeps_the_slot(agent, dispatcher, runtime):
     runtime.prepare_error = KeyError("private")
     _, end = await dispatcher.run("")
-    assert (end.outcome, "private" in end.error) == (wire.OUTCOME_FAILED, False)
+    assert (end.outcome, "private" in end.error) == (wire.OUTCOME_JOB_CANNOT_START, False)
     await eventually(lambda: dispatcher.credits)
 
 

@@ -1,6 +1,7 @@
 """A real Docker engine, of which some calls fail."""
 
 import contextlib
+import shutil
 from types import SimpleNamespace
 
 import pytest
@@ -8,6 +9,7 @@ from aiodocker import DockerError
 from aiodocker.containers import DockerContainer, DockerContainers
 from aiodocker.volumes import DockerVolumes
 
+from fairshare.config.policy import MIB
 from fairshare.protocol import worker_pb2 as wire
 from fairshare_agent.docker.client import NO_CONNECTION
 from fairshare_agent.docker.engine import DockerEngine
@@ -64,15 +66,17 @@ async def test_an_engine_that_goes_down_during_a_create_hands_the_job_back(super
     assert await container_of(job) is None
 
 
-async def test_a_limit_that_the_engine_refuses_fails_the_job(supervisor, dispatcher):
+async def test_a_limit_that_the_engine_refuses_is_the_types_fault(supervisor, dispatcher):
     _, end = await dispatcher.run("true", {"memory_bytes": 1_000})
-    assert (end.outcome, "cannot create the container" in end.error) == (wire.OUTCOME_FAILED, True)
+    assert end.outcome == wire.OUTCOME_AGENT_CANNOT_START
+    assert "cannot create the container" in end.error
 
 
-async def test_a_container_that_the_type_makes_impossible_fails_the_job(supervisor, dispatcher):
+async def test_a_container_that_the_type_makes_impossible_is_the_types_fault(supervisor, dispatcher):
     with failing(DockerContainers, "create", "not a directory"):
         job, end = await dispatcher.run("true")
-    assert (end.outcome, end.error) == (wire.OUTCOME_FAILED, "cannot create the container: not a directory")
+    assert end.outcome == wire.OUTCOME_AGENT_CANNOT_START
+    assert "cannot create the container: not a directory" in end.error
     volumes = await supervisor._engine.janitor.docker.volumes.list()
     assert not any(job.assign.job in volume["Name"] for volume in volumes["Volumes"])
 
@@ -88,9 +92,42 @@ async def test_a_container_that_may_not_start_is_removed(supervisor, dispatcher)
 
 
 async def test_a_container_that_cannot_be_deleted_holds_up_no_result_and_no_sweep(supervisor, dispatcher):
+    await dispatcher.run("true")
     with failing(DockerContainer, "delete", "device or resource busy"):
         job, end = await dispatcher.run("echo 1 > $FAIRSHARE_RESULT")
         await supervisor.sweep()
     assert (end.result, (await container_of(job))["State"]["Status"]) == (b"1", "exited")
     await supervisor.sweep()
     assert await container_of(job) is None
+
+
+async def test_names_resolve_where_the_hosts_file_is_gone(supervisor, dispatcher):
+    supervisor._engine._machine.hosts_file += ".pruned"
+    job, _ = await dispatcher.run('grep -cE "^127.0.0.1.(localhost|$(uname -n))$" /etc/hosts')
+    assert job.output == b"2\n"
+
+
+async def test_a_quota_is_asked_for_and_done_without(supervisor, dispatcher, monkeypatch):
+    asked, create = [], DockerContainers.create
+
+    async def refuse_quotas(self, config, **options):
+        if quota := config["HostConfig"].get("StorageOpt"):
+            asked.append(quota)
+            raise DockerError(500, "--storage-opt is supported only for overlay over xfs with 'pquota'")
+        return await create(self, config, **options)
+
+    monkeypatch.setattr(DockerContainers, "create", refuse_quotas)
+    supervisor._engine._machine.may_have_quotas = True
+    supervisor._settings.disk_reserve_bytes = 0
+    _, end = await dispatcher.run(f"head -c {2 * MIB} /dev/zero > /tmp/a", {"disk_bytes": MIB})
+    assert (asked, "out of disk" in end.error) == ([{"size": str(MIB)}], True)
+
+
+async def test_a_job_with_disk_is_stopped_before_the_hosts_is_full(supervisor, dispatcher, monkeypatch):
+    space = SimpleNamespace(free=2**40)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: space)
+    job = await dispatcher.assign("echo up; sleep 100", {"disk_bytes": MIB})
+    await job.printed(b"up")
+    space.free = MIB
+    end = await job.end()
+    assert (end.outcome, "FAIRSHARE_DISK_RESERVE_BYTES" in end.error) == (wire.OUTCOME_LOST, True)

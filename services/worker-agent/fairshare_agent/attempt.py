@@ -61,7 +61,7 @@ class Attempt:
 
     @cached_property
     def terminating(self) -> asyncio.Event:
-        """Set when the job should get SIGTERM."""
+        """Set when the job should get its stop signal."""
         return asyncio.Event()
 
     @cached_property

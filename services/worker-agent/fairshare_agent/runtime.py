@@ -21,6 +21,8 @@ class Exit:
     error: str = ""
     outcome: wire.Outcome | None = None
     """Overrules the exit code."""
+    before_signal: bool = False
+    """It is known to have exited before any stop signal reached it. Only so can a stopped run complete."""
     permanent: bool = False
     error_code: str = ""
     retry_after_ms: int | None = None

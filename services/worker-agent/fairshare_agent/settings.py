@@ -5,7 +5,7 @@ import socket
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import ByteSize, Field, FilePath, field_validator
+from pydantic import ByteSize, DirectoryPath, Field, FilePath, field_validator
 from pydantic_settings import NoDecode
 
 from fairshare.certs import DISPATCHER_NAME
@@ -30,8 +30,12 @@ class AgentSettings(ServiceSettings):
     agent_key: FilePath
 
     pull: Literal["missing", "always", "never"] = "missing"
+    tag_check_seconds: Seconds = 60
+    pull_stall_seconds: Seconds = 60
     cgroup_root: Path = Path("/sys/fs/cgroup")
     scratch_bytes: Annotated[ByteSize, Field(ge=MIB)] | None = None
+    disk_reserve_bytes: ByteSize = ByteSize(2_048 * MIB)
+    disk_folder: DirectoryPath | None = None
     max_pids: Count = 1_024
     log_bytes_per_second: Annotated[ByteSize, Field(ge=64 * KIB)] = ByteSize(16 * MIB)
     poll_seconds: Seconds = 1

@@ -129,8 +129,13 @@ def _failure(attempt: Attempt, error: Exception) -> Exit:
 
 
 def _outcome(attempt: Attempt, ended: Exit) -> wire.Outcome:
-    if ended.exit_code == 0 and ended.outcome is None:
+    # A program that is told to stop often exits with 0, with its work undone.
+    undisturbed = attempt.stop_outcome is None or ended.before_signal
+    if ended.exit_code == 0 and ended.outcome is None and undisturbed:
         return wire.OUTCOME_COMPLETED
+    if ended.outcome == wire.OUTCOME_OUT_OF_MEMORY and attempt.stop_outcome == wire.OUTCOME_TIMED_OUT:
+        # A larger size may cure both, and only this outcome lets the job move to one.
+        return ended.outcome
     if attempt.stop_outcome is not None:
         return attempt.stop_outcome
     if now() >= attempt.self_kill_at:

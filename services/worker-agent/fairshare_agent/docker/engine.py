@@ -4,13 +4,14 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from typing import Any, Self
 
+from fairshare.docker_engine import check_engine
 from fairshare.errors import SetupError, UnavailableError
 from fairshare.protocol import worker_pb2 as wire
 from fairshare_agent.docker.client import NO_ENGINE_ADVICE, engine_call
 from fairshare_agent.docker.container import Container
-from fairshare_agent.docker.images import fetch_image
+from fairshare_agent.docker.host import Host
+from fairshare_agent.docker.images import Images
 from fairshare_agent.docker.janitor import SCOPE_LABEL, DockerJanitor
-from fairshare_agent.docker.lockdown import container_config
 from fairshare_agent.docker.meter import Accounting
 from fairshare_agent.settings import AgentSettings
 
@@ -25,7 +26,8 @@ class DockerEngine:
         self._settings = settings
         self._scope = scope
         self._accounting = Accounting(janitor.cgroups)
-        self._host_cpus: int = info["NCPU"]
+        self._images = Images(janitor.docker, settings)
+        self._machine = Host(settings, info)
         self._systemd: bool = info["CgroupDriver"] == "systemd"
 
     @classmethod
@@ -35,19 +37,22 @@ class DockerEngine:
         async with janitor.docker:
             try:
                 async with engine_call("answer"):
-                    info = await janitor.docker.system.info()
+                    info = await check_engine(janitor.docker)
             except UnavailableError as error:
                 raise SetupError(f"{error}; {NO_ENGINE_ADVICE}") from None
             # Counters that an earlier run left must be found now, or the first job would be billed for them.
             janitor.cgroups.locate()
-            yield cls(settings, scope, janitor, info)
+            engine = cls(settings, scope, janitor, info)
+            try:
+                yield engine
+            finally:
+                await engine._images.close()
 
     async def sandbox(self, name: str, assign: wire.Assign, limits: wire.Welcome) -> Container:
         docker = self.janitor.docker
-        image = await fetch_image(docker, assign.spec.image, self._settings.pull)
-        config = container_config(self._settings, assign.spec, image, self._host_cpus)
-        config["HostConfig"]["CgroupParent"] = self.janitor.cgroups.parent(assign.slot, systemd=self._systemd)
-        config["Labels"] = {
+        image = await self._images.fetch(assign.spec.image)
+        placement = self.janitor.cgroups.placement(assign.slot, systemd=self._systemd)
+        labels = {
             SCOPE_LABEL: self._scope,
             "fairshare.agent": self._settings.agent_name,
             "fairshare.tenant": assign.tenant,
@@ -55,5 +60,13 @@ class DockerEngine:
             "fairshare.attempt": str(assign.attempt),
         }
         return Container(
-            docker, self._accounting, name, config, image.digest, assign.payload, limits.max_result_bytes
+            docker,
+            self._accounting,
+            self._machine,
+            name,
+            labels,
+            placement,
+            image,
+            assign,
+            limits.max_result_bytes,
         )

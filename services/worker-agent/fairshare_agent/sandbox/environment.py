@@ -1,5 +1,6 @@
 """The variables that a job gets. Errors here reach the tenant, so they name no address and no value."""
 
+import math
 import os
 from http import HTTPStatus
 from typing import Annotated
@@ -7,7 +8,7 @@ from typing import Annotated
 import aiohttp
 from pydantic import BaseModel, Field, ValidationError
 
-from fairshare.config.job_type import Argument, VariableName
+from fairshare.config.job_type import MAX_WORD_BYTES, VariableName
 from fairshare.errors import InvalidError, SetupError
 from fairshare.protocol import worker_pb2 as wire
 from fairshare_agent.runtime import MaybeThisJobError
@@ -16,10 +17,35 @@ _PREPARE_SECONDS = 30
 _CONNECT_SECONDS = 5
 _MAX_REPLY_BYTES = 256 * 1024
 _NO_REFUSALS = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
+_THREAD_COUNTS = (
+    # OpenBLAS, MKL, BLIS and numexpr fall back on this one, so setting it alone still governs them all.
+    "OMP_NUM_THREADS",
+    "NUMBA_NUM_THREADS",
+    "LOKY_MAX_CPU_COUNT",
+    "PYTHON_CPU_COUNT",
+    "POLARS_MAX_THREADS",
+    "RAYON_NUM_THREADS",
+    "GOMAXPROCS",
+)
+_TOO_LONG = f"is too long: Linux passes a program no argument or NAME=value of over {MAX_WORD_BYTES:,} bytes"
 
 
 class _Reply(BaseModel):
-    env: Annotated[dict[VariableName, Argument], Field(max_length=128)] = {}
+    env: Annotated[
+        dict[VariableName, Annotated[str, Field(pattern=r"^[^\x00]*$")]], Field(max_length=128)
+    ] = {}
+
+
+def default_variables(millicpus: int, scratch: str) -> dict[str, str]:
+    """What a job gets unless its image or its type says otherwise."""
+    # Thread pools count the host's cores, and threads that spin beyond the slot's share are billed.
+    threads = dict.fromkeys(_THREAD_COUNTS, str(max(1, math.ceil(millicpus / 1000))))
+    # Python holds back what it prints to a pipe, and loses it if it is killed.
+    return threads | {"PYTHONUNBUFFERED": "1", "TMPDIR": scratch}
+
+
+def slot_variables(millicpus: int, memory_bytes: int) -> dict[str, str]:
+    return {"FAIRSHARE_CPUS": f"{millicpus / 1000:.10g}", "FAIRSHARE_MEMORY_BYTES": str(memory_bytes)}
 
 
 async def job_environment(assign: wire.Assign, traceparent: str) -> dict[str, str]:
@@ -28,13 +54,27 @@ async def job_environment(assign: wire.Assign, traceparent: str) -> dict[str, st
         if name not in os.environ:
             raise SetupError(f"secret_env names {name}, which is not set in the agent's environment")
         env[name] = os.environ[name]
+    if any(map(_too_long, [*assign.spec.command, *assign.spec.args])):
+        raise SetupError(f"a word of the type's command or args {_TOO_LONG}")
+    if name := _too_long_variable(env):
+        raise SetupError(f"the variable {name} {_TOO_LONG}")
     if assign.prepare.url:
         env |= _variables_in(await _call(assign.prepare, traceparent))
+        if name := _too_long_variable(env):
+            raise MaybeThisJobError(f"the variable {name} from prepare_url {_TOO_LONG}")
     return env | {
         "FAIRSHARE_JOB_ID": assign.job,
         "FAIRSHARE_TENANT": assign.tenant,
         "FAIRSHARE_ATTEMPT": str(assign.attempt),
     }
+
+
+def _too_long(word: str) -> bool:
+    return len(word.encode(errors="replace")) > MAX_WORD_BYTES
+
+
+def _too_long_variable(env: dict[str, str]) -> str:
+    return next((name for name, value in env.items() if _too_long(f"{name}={value}")), "")
 
 
 async def _call(prepare: wire.Prepare, traceparent: str) -> bytes:

@@ -11,6 +11,9 @@ PAYLOAD = "payload.json"
 OUTPUT_FOLDER = "out"
 RESULT = "result.json"
 PROGRESS = "progress.json"
+ERROR = "error.json"
+
+MAX_ERROR_BYTES = 64 * 1024
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +22,7 @@ class Outputs:
 
     result: bytes | None = b""
     progress: bytes | None = b""
+    error: bytes | None = b""
 
 
 def file_variables(folder: PurePath) -> dict[str, str]:
@@ -26,6 +30,7 @@ def file_variables(folder: PurePath) -> dict[str, str]:
         "FAIRSHARE_PAYLOAD": str(folder / PAYLOAD),
         "FAIRSHARE_RESULT": str(folder / OUTPUT_FOLDER / RESULT),
         "FAIRSHARE_PROGRESS": str(folder / OUTPUT_FOLDER / PROGRESS),
+        "FAIRSHARE_ERROR": str(folder / OUTPUT_FOLDER / ERROR),
     }
 
 

@@ -1,10 +1,11 @@
 """What the supervisor and the watchdog need from Docker or its stand-in."""
 
 from dataclasses import dataclass
-from signal import Signals
+from pathlib import Path
 from typing import Protocol
 
 from fairshare.protocol import worker_pb2 as wire
+from fairshare_agent.sandbox.failure import Limit
 from fairshare_agent.sandbox.files import Outputs
 
 
@@ -13,12 +14,23 @@ class Usage:
     cpu_ms: int = 0
     peak_memory_bytes: int = 0
     sampled: bool = False
+    out_of_memory: bool = False
+    """Whether any of its processes has been killed for memory."""
 
 
 class Sandbox(Protocol):
     """One attempt's container. A call raises `UnavailableError` if the engine or the container is gone."""
 
-    image_digest: str
+    @property
+    def image_digest(self) -> str: ...
+
+    @property
+    def disk_folder(self) -> Path:
+        """A folder of the agent's on the disk to which the job writes."""
+
+    @property
+    def signalled(self) -> bool:
+        """Whether the stop signal may have reached the job."""
 
     async def create(self, env: dict[str, str]) -> None: ...
 
@@ -30,13 +42,24 @@ class Sandbox(Protocol):
     async def wait(self) -> int:
         """The exit code."""
 
-    async def signal(self, signum: Signals) -> None: ...
+    async def stop(self) -> None:
+        """Send the stop signal. From then on `wait` waits for all that heard it, not only the command."""
+
+    async def kill(self) -> None: ...
 
     async def out_of_memory(self) -> bool: ...
 
     def usage(self) -> Usage: ...
 
     async def outputs(self, *, running: bool) -> Outputs: ...
+
+    async def disk_bytes(self) -> int:
+        """How much the job has written, if its type has `disk`."""
+
+    def limits(self) -> list[Limit]: ...
+
+    async def check_executed(self, last_output: bytes) -> None:
+        """After a failure, raise `SetupError` if the command never ran. Only `close` may follow."""
 
     async def close(self) -> None:
         """Let go of streams. The janitor removes the rest."""

@@ -14,6 +14,7 @@ from fairshare.tasks import race
 from fairshare_agent import metrics
 from fairshare_agent.attempt import Attempt
 from fairshare_agent.runtime import Exit
+from fairshare_agent.sandbox.disk import Disk
 from fairshare_agent.sandbox.environment import job_environment
 from fairshare_agent.sandbox.interface import Engine, Sandbox
 from fairshare_agent.sandbox.run import Run
@@ -53,6 +54,8 @@ class Supervisor:
         if (fetched := await self._fetch(attempt, name)) is None:
             return ""
         sandbox, env = fetched
+        if disk_bytes := attempt.assign.spec.disk_bytes:
+            Disk(self._settings, sandbox, disk_bytes).check_room()
         tracer = ExitStack()
         span = tracer.enter_context(tracing.within("run", attempt.assign.traceparent, attempt.names))
         if span.traceparent:
