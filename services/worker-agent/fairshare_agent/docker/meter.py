@@ -2,17 +2,23 @@
 
 import asyncio
 import json
+from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 import structlog
 from aiodocker.containers import DockerContainer
 
 from fairshare.errors import UnavailableError
-from fairshare_agent.docker.cgroups import Cgroups
+from fairshare_agent.docker.cgroups import Cgroups, container_cgroup
 from fairshare_agent.docker.client import engine_call
 from fairshare_agent.sandbox.interface import Usage
 
 log = structlog.get_logger()
+
+_FIRST_PAUSE_SECONDS = 0.005
+_PAUSE_GROWTH = 1.1
+_LONGEST_PAUSE_SECONDS = 0.1
 
 
 class Accounting:
@@ -40,53 +46,93 @@ class Accounting:
 
 
 class Meter:
-    def __init__(self, accounting: Accounting, parent: str, container: DockerContainer) -> None:
+    def __init__(
+        self, accounting: Accounting, parent: str, container: DockerContainer, limit_bytes: int
+    ) -> None:
         """Made before the container starts."""
         self._accounting = accounting
         self._cgroups = cgroups = accounting.cgroups
         self._parent = parent
+        self._own = container_cgroup(parent, container.id)
         self._container = container
+        self._limit_bytes = limit_bytes
         self._cpu_ns_before = cgroups.cpu_ns(parent) or 0
+        self._kills_before = cgroups.memory_kills(parent)
         self._peak_bytes_before = cgroups.peak_memory_bytes(parent)
+        self._bytes_before = cgroups.memory_bytes(parent)
         self._cpu_ns = 0
         self._peak_bytes = 0
-        self._sampling: asyncio.Task[None] | None = None
+        self._killed = False
+        self._sampled = False
+        # It begins now, because a short job can be over before Docker answers the call that starts it.
+        self._tasks = [asyncio.create_task(self._watch_own_cgroup())]
 
     async def begin(self) -> None:
         if not await self._accounting.sees(self._parent):
-            self._sampling = asyncio.create_task(self._sample())
+            self._sampled = True
+            self._tasks.pop().cancel()
+            self._tasks += [asyncio.create_task(self._sample()), asyncio.create_task(self._hear_of_kills())]
 
     def read(self) -> Usage:
-        total_ns = None if self._sampling else self._cgroups.cpu_ns(self._parent)
+        total_ns = None if self._sampled else self._cgroups.cpu_ns(self._parent)
         if total_ns is not None:
             self._cpu_ns = total_ns - self._cpu_ns_before
-            self._peak_bytes = max(self._peak_bytes, self._read_peak_bytes())
-        return Usage(round(self._cpu_ns / 1e6), self._peak_bytes, sampled=total_ns is None)
-
-    def _read_peak_bytes(self) -> int:
-        """A parent that could not be removed remembers earlier jobs; then only a new record is this job's."""
-        parent_bytes = self._cgroups.peak_memory_bytes(self._parent)
-        if parent_bytes > self._peak_bytes_before:
-            return parent_bytes
-        own = f"docker-{self._container.id}.scope" if self._parent.endswith(".slice") else self._container.id
-        return self._cgroups.peak_memory_bytes(f"{self._parent}/{own}")
+            self._read_own_memory()
+            self._read_parents_memory()
+        # The kernel lets a cgroup pass its limit by a few pages while it kills.
+        peak_bytes = min(self._peak_bytes, self._limit_bytes)
+        return Usage(round(self._cpu_ns / 1e6), peak_bytes, total_ns is None, out_of_memory=self._killed)
 
     def close(self) -> None:
-        if self._sampling is not None:
-            self._sampling.cancel()
+        for task in self._tasks:
+            task.cancel()
         self._cgroups.remove(self._parent)
 
+    def _read_own_memory(self) -> None:
+        self._peak_bytes = max(self._peak_bytes, self._cgroups.peak_memory_bytes(self._own))
+        self._killed |= self._cgroups.memory_kills(self._own) > 0
+
+    def _read_parents_memory(self) -> None:
+        # Docker misses a kill when systemd removes the container's cgroup before it has been read.
+        self._killed |= self._cgroups.memory_kills(self._parent) > self._kills_before
+        # A parent that is used again remembers earlier jobs, and still holds the files that they cached.
+        if (parent_bytes := self._cgroups.peak_memory_bytes(self._parent)) > self._peak_bytes_before:
+            self._peak_bytes = max(self._peak_bytes, parent_bytes - self._bytes_before)
+
+    async def _watch_own_cgroup(self) -> None:
+        """Where the parent cannot give the peak, the last reading before the exit has to stand for it."""
+        pause_seconds = _FIRST_PAUSE_SECONDS
+        while True:
+            await asyncio.sleep(pause_seconds)
+            self._read_own_memory()
+            if self._peak_bytes:
+                pause_seconds = min(pause_seconds * _PAUSE_GROWTH, _LONGEST_PAUSE_SECONDS)
+
     async def _sample(self) -> None:
-        path = f"containers/{self._container.id}/stats"
+        def take(stats: dict[str, Any]) -> None:
+            memory = stats["memory_stats"]
+            self._cpu_ns = max(self._cpu_ns, stats["cpu_stats"]["cpu_usage"]["total_usage"])
+            self._peak_bytes = max(self._peak_bytes, memory.get("max_usage", memory.get("usage", 0)))
+
+        await self._follow(f"containers/{self._container.id}/stats", {}, take)
+
+    async def _hear_of_kills(self) -> None:
+        def take(_event: dict[str, Any]) -> None:
+            self._killed = True
+
+        filters = json.dumps({"container": [self._container.id], "event": ["oom"]})
+        # `since` brings the events from before this call too.
+        await self._follow("events", {"since": "1", "filters": filters}, take)
+
+    async def _follow(
+        self, path: str, params: dict[str, str], take: Callable[[dict[str, Any]], None]
+    ) -> None:
         with suppress(UnavailableError):
-            # aiodocker's own stats stream keeps its connection when the reader is cancelled.
+            # aiodocker's own streams keep their connection when the reader is cancelled.
             async with (
                 engine_call("sample a container", seconds=None),
-                self._container.docker._query(path) as response,
+                self._container.docker._query(path, params=params) as response,
                 response,
             ):
                 async for line in response.content:
-                    stats = json.loads(line)
-                    memory = stats["memory_stats"]
-                    self._cpu_ns = max(self._cpu_ns, stats["cpu_stats"]["cpu_usage"]["total_usage"])
-                    self._peak_bytes = max(self._peak_bytes, memory.get("max_usage", memory.get("usage", 0)))
+                    take(json.loads(line))
