@@ -2,33 +2,34 @@
 
 import base64
 import json
-import os
 import subprocess
-from pathlib import Path
 from typing import Any
 
+from fairshare.docker_engine import config_folder
 from fairshare.errors import SetupError
+from fairshare_agent.docker.references import HUB, host_of, repository_of
 
-_HUB = "docker.io"
 _HUB_SERVER = "https://index.docker.io/v1/"
 _HELPER_SECONDS = 30
 _HELPER_HAS_NONE = b"credentials not found"
 
 
-def qualified(image: str) -> str:
-    """The name with its registry first."""
-    first, slash, _ = image.partition("/")
-    return image if slash and ("." in first or ":" in first or first == "localhost") else f"{_HUB}/{image}"
+def login_headers(image: str) -> dict[str, str]:
+    """What passes the login to the engine. It blocks, as `login_for` does."""
+    if (login := login_for(image)) is None:
+        return {}
+    login["serveraddress"] = _server(host_of(repository_of(image)))
+    return {"X-Registry-Auth": base64.urlsafe_b64encode(json.dumps(login).encode()).decode()}
 
 
 def login_for(image: str) -> dict[str, str] | None:
     """Reads the config file afresh and may run a credential helper, so it blocks."""
-    registry = _host(qualified(image))
-    path = Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker", "config.json")
+    registry = host_of(repository_of(image))
+    path = config_folder() / "config.json"
     try:
         config = json.loads(path.read_bytes().strip() or b"{}")
         if helper := _entry(config.get("credHelpers"), registry) or config.get("credsStore"):
-            return _ask_helper(helper, _HUB_SERVER if registry == _HUB else registry)
+            return _ask_helper(helper, _server(registry))
         return _stored_login(_entry(config.get("auths"), registry) or {})
     except FileNotFoundError:
         return None
@@ -41,13 +42,12 @@ def login_for(image: str) -> dict[str, str] | None:
     raise SetupError(f"the agent's Docker config file {fault}")
 
 
-def _host(address: str) -> str:
-    host = address.split("://")[-1].partition("/")[0].lower()
-    return _HUB if host in ("index.docker.io", "registry-1.docker.io") else host
+def _server(registry: str) -> str:
+    return _HUB_SERVER if registry == HUB else registry
 
 
 def _entry(table: dict[str, Any] | None, registry: str) -> Any:
-    return next((entry for address, entry in (table or {}).items() if _host(address) == registry), None)
+    return next((entry for address, entry in (table or {}).items() if host_of(address) == registry), None)
 
 
 def _stored_login(entry: dict[str, str]) -> dict[str, str] | None:
