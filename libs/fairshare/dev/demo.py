@@ -55,10 +55,10 @@ def run_demo() -> None:
 
 
 def _cgroups_stay() -> bool:
-    """Docker makes a parent cgroup for each slot. An agent can remove it only as root, and never a slice."""
+    """Docker makes a parent cgroup for each slot. An agent can remove it only as root."""
     root = Path("/sys/fs/cgroup")
     parents = [*root.glob("fairshare_*"), *root.glob("*/fairshare_*")]
-    return any(os.geteuid() != 0 or parent.suffix == ".slice" for parent in parents)
+    return os.geteuid() != 0 and bool(parents)
 
 
 def _choose_runtime(stack: ExitStack, view: View) -> tuple[str, dict[str, Any]]:

@@ -87,7 +87,7 @@ def _janitor(home: Path, arguments: list[str]) -> Janitor:
         return ProcessJanitor(home)
     from fairshare_agent.docker.janitor import DockerJanitor
 
-    return DockerJanitor(scope=arguments[0], cgroup_root=Path(arguments[1]))
+    return DockerJanitor(arguments[0], Path(arguments[1]), *arguments[2:])
 
 
 async def _watch(home: Path, arguments: list[str]) -> None:

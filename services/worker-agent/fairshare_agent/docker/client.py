@@ -8,6 +8,7 @@ from json import JSONDecodeError
 import aiohttp
 from aiodocker import Docker, DockerError
 
+from fairshare.docker_engine import open_docker
 from fairshare.errors import SetupError, UnavailableError
 
 CALL_SECONDS = 60.0
@@ -17,13 +18,8 @@ NO_CONNECTION = 900
 NO_ENGINE_ADVICE = "start Docker or set DOCKER_HOST, or use --runtime process for development"
 
 
-def connect() -> Docker:
-    try:
-        docker = Docker()
-    except (AssertionError, ValueError, OSError, DockerError) as error:
-        raise SetupError(
-            f"no Docker engine was found ({str(error) or 'no socket'}); {NO_ENGINE_ADVICE}"
-        ) from None
+def connect(context: str) -> Docker:
+    docker = open_docker(context)
     # Each running job holds connections, and a kill must never wait for one. aiodocker takes a
     # connector only in place of its own discovery of the engine's address and certificates.
     docker.connector._limit = 0

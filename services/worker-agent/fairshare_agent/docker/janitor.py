@@ -7,6 +7,7 @@ from pathlib import Path
 
 from aiodocker import DockerError
 
+from fairshare.docker_engine import current_context
 from fairshare_agent.docker.cgroups import Cgroups
 from fairshare_agent.docker.client import connect, engine_call
 
@@ -17,9 +18,11 @@ _OVER = ("exited", "dead")
 
 
 class DockerJanitor:
-    def __init__(self, scope: str, cgroup_root: Path) -> None:
-        self.arguments = [scope, str(cgroup_root)]
-        self.docker = connect()
+    def __init__(self, scope: str, cgroup_root: Path, context: str | None = None) -> None:
+        # A watchdog that starts after a `docker context use` must still guard the agent's engine.
+        context = context or current_context()
+        self.arguments = [scope, str(cgroup_root), context]
+        self.docker = connect(context)
         self.cgroups = Cgroups(cgroup_root, scope)
         self._filters = json.dumps({"label": [f"{SCOPE_LABEL}={scope}"]})
 
