@@ -94,7 +94,7 @@ def test_a_neighbour_outlives_every_hostile_job(tenant):
         assert cause in job["error"]
     other.call("POST", f"/{neighbour}/cancel")
     job = other.end(neighbour)
-    assert (job["state"], job["attempt"]) == ("completed", 1)
+    assert (job["state"], job["attempt"]) == ("cancelled", 1)
 
 
 @pytest.mark.soak
