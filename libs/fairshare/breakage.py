@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from functools import cache
 
 from fairshare.core.model import QueuedJob
-from fairshare.core.rests import OTHERS, Rest, Rests
+from fairshare.core.rest import OTHERS, Rest
+from fairshare.core.rests import Rests
 from fairshare.core.rules import Rules
 from fairshare.store.standing import PoolAgent
 
@@ -30,7 +31,7 @@ class Breakage:
         self._on_agents = {name: rest for name, rest in rests.agents.items() if rest.is_recent(now_ms)}
         self._on_tenants = {name: rest for name, rest in rests.tenants.items() if rest.is_recent(now_ms)}
         unsupported = cache(rules.unsupported)
-        resting = {name: {*rest.barred, *rest.probing} for name, rest in self._on_agents.items()}
+        resting = {name: set(rest.members) for name, rest in self._on_agents.items()}
         self.barred = {
             agent_id: unsupported(agent.features).union(t for t in resting if agent.name in resting[t])
             for agent_id, agent in agents.items()
@@ -47,13 +48,7 @@ class Breakage:
         agents = [self._agents[agent_id] for agent_id in agent_ids if job_type in self.barred[agent_id]]
         if (rest := self._on_agents.get(job_type)) and any(agent.name in rest for agent in agents):
             return rest.cause
-        if not agents:
-            return None
-        lacking = min((self._rules.types[job_type].features - agent.features for agent in agents), key=len)
-        needs = (
-            "a type with no command" if name == "image_command" else f"`{name}`" for name in sorted(lacking)
-        )
-        return f"the agent does not support {' or '.join(needs)}; it is too old, or uses the process runtime"
+        return self._rules.why_unsupported(job_type, (agent.features for agent in agents))
 
     def faults(self, waiting: Iterable[QueuedJob]) -> Iterator[Fault]:
         """A type that agents do not support is a fault only while jobs wait and no agent does."""
@@ -61,7 +56,7 @@ class Breakage:
             if agents := [agent.name for agent in self._agents.values() if agent.name in rest]:
                 yield _fault(name, rest, agents, 0, self._runs_nowhere(name))
         for name, rest in self._on_tenants.items():
-            yield _fault(name, rest, [], len({*rest.barred, *rest.probing} - {OTHERS}), OTHERS in rest)
+            yield _fault(name, rest, [], len(set(rest.members) - {OTHERS}), OTHERS in rest)
         oldest_ms: dict[str, int] = {}
         for job in waiting:
             oldest_ms[job.type] = min(job.ready_at_ms, oldest_ms.get(job.type, job.ready_at_ms))

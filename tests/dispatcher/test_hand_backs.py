@@ -47,7 +47,7 @@ async def test_a_resting_agent_runs_other_types_and_gets_one_probe_for_all_its_s
     assert await agent.start(probe)
     assert agent.inbox["assigned"] == []
     await stage.age(probe, 2, "started_at")
-    assert await agent.heartbeat(probe, cpu_ms=1)
+    assert await agent.heartbeat(probe)
     assert (await agent.receive("assigned")).spec.type == "work"
 
 
@@ -173,6 +173,13 @@ async def test_a_job_that_does_not_start_in_time_ends_as_timed_out(stage, stands
     assert job["error"].endswith(
         "no such image" if stands.startswith("handed back") else "600 s (start_within_seconds)"
     )
+
+
+async def test_a_job_that_no_agent_supports_says_so_when_it_gives_up(stage):
+    await stage.apply(job_types={"work": {"user": "root"}})
+    await stage.agent()
+    await miss_deadline(stage, job_id := await stage.submit(start_within_seconds=600))
+    assert "does not support `user`" in (await stage.job(job_id))["error"]
 
 
 async def test_a_late_job_gets_no_leave_to_start_though_no_reaper_runs(stage):

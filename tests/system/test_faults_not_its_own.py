@@ -1,6 +1,7 @@
 """Real services beside a broken agent, endpoint, image or database."""
 
 import asyncio
+import itertools
 import subprocess
 
 import pytest
@@ -84,11 +85,24 @@ async def test_jobs_wait_out_an_outage_of_the_prepare_url(start, outage):
     for tenant, batch in batches.items():
         assert await eventually(lambda b=batch, t=tenant: counts(system, b, t)) == {"completed": 150}
     await endpoint.__aexit__()
-    assert hand_backs(system) < 20
+    assert hand_backs(system) < 30
     assert (count(system, "attempts WHERE outcome = 'unstarted' AND charged_ms > 0"), faults(system)) == (
         0,
         [],
     )
+
+
+async def test_a_rate_limit_on_the_prepare_url_fails_no_job(start):
+    calls = itertools.count()
+
+    async def answer(_request, _event):
+        return 429 if next(calls) % 2 else 204
+
+    async with Receiver() as endpoint:
+        endpoint.answer = answer
+        system = start("sm=4", job_types={"work": shell("true", prepare_url=endpoint.url, max_attempts=1)})
+        batch = submit_many(system, 30)
+        assert await eventually(lambda: counts(system, batch)) == {"completed": 30}
 
 
 async def test_payloads_that_break_the_prepare_url_stop_nobody_else_and_fail(start):

@@ -1,108 +1,38 @@
-"""What is kept from running a type of job after one could not start, and when it is tried again.
+"""Who is to blame when a job cannot start, and who is kept from its type meanwhile.
 
 A job that cannot start is handed back, and its tenant pays nothing. Something must then stop the next
 job from meeting the same fault at once, or a broken agent, whose slots are always free, would take the
-whole queue. That is a *rest*. A job type can have one of each of two kinds:
+whole queue. That is a *rest*; see `core.rest`. It is over as soon as a job gets past the fault. A job
+type can have one rest of each of two kinds:
 
 - **Agents rest** when nothing in the job can be the cause: a missing secret, an image that cannot be
   pulled. A type that is broken everywhere soon rests on every agent.
-- **Tenants rest** when the job may be the cause, as when `prepare_url` answers 500. Other tenants' jobs
-  are still tried, so no tenant can stop a type for the rest. Only once `MAX_TENANTS` have failed with
-  no start between them do all others rest too, as the one member `OTHERS`.
+- **Tenants rest** when the job may be the cause, as when `prepare_url` answers 500. One tenant's failures
+  never affect another. Once two have failed with no start between them, all others get one job at a time.
+  A few bad jobs at the front of a queue would take every probe, so each job that fails is *parked* until
+  those behind it have had a turn.
 
-The members of a rest are *barred* from the type. They take turns to *probe*: after each backoff, the one
-that has waited longest may be given one job. The rest is over as soon as a probe gets past the fault.
+Only other jobs can show whether a doubtful fault is one job's own. A hand-back *counts* against a job if
+both of these hold, and the job pays a failure for each that counts after `FREE_HAND_BACKS`:
 
-Only other jobs can show whether a doubtful fault is one job's own. If tenants were resting when the job
-was assigned, the fault was already known, and the hand-back proves nothing. If not, then another job has
-started since the last failure, and the hand-back *counts* against this one. An outage can count once or
-twice, at its edges, so a job pays a failure only after `FREE_HAND_BACKS`.
-
-A few such jobs at the front of a queue would take every probe, so each is *parked*: put off until the
-jobs behind it have had a turn, or until the rest is over.
+- No tenant was resting when it was assigned. So another job has started since the last failure, and this
+  is no outage, except at an outage's very beginning or end.
+- No job that was handed back has started lately. If one has, such faults pass, as with a rate limit.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from fairshare.backoff import backoff_seconds
+from fairshare.core.rest import LONGEST_BACKOFF_MS, OTHERS, Parked, Rest
 
 FREE_HAND_BACKS = 3
 MAX_TENANTS = 20
-OTHERS = "*"
+"""A rest names no more than this many. The others' failures are then those of `OTHERS`."""
+PARKED_MS = 2 * LONGEST_BACKOFF_MS
 
-_FIRST_BACKOFF_MS = 1_000
-_USUAL_BACKOFF_MS = 30_000
-_LONGEST_BACKOFF_MS = 600_000
-_TURN_MS = 1_000
-"""If the member whose turn it is takes no job for this long, the next one may probe too."""
-_PROBE_MS = 120_000
-"""If a probe has no result after this long, as with a large pull, the next one starts beside it."""
-_SHOWN_MS = 3 * _LONGEST_BACKOFF_MS
 _MAX_PARKED = 256
-
-
-@dataclass(slots=True)
-class Rest:
-    """Members are agents' names, or tenants' ids as text."""
-
-    cause: str
-    """The latest failure's."""
-    since_ms: int
-    failed_at_ms: int
-    next_turn_ms: int
-    failed_probes: int
-    barred: list[str] = field(default_factory=list)
-    """The one that has waited longest comes first."""
-    probing: list[str] = field(default_factory=list)
-    """These may each be given one job."""
-    probe: str | None = None
-    """The job of the latest probe, until its attempt ends."""
-    parked: dict[str, int] = field(default_factory=dict)
-    """For each parked job, when it is due if the rest is over by then."""
-    definition: str = ""
-    """A digest of the type as it was when the rest began."""
-
-    def __contains__(self, member: str) -> bool:
-        return member in self.barred or member in self.probing
-
-    def is_recent(self, now_ms: int) -> bool:
-        """A rest outlasts its cause if no job comes to probe it. People are then no longer told of it."""
-        return now_ms - self.failed_at_ms < _SHOWN_MS
-
-    def member_for(self, tenant: int) -> str:
-        return OTHERS if OTHERS in self and str(tenant) not in self else str(tenant)
-
-    def backoff_ms(self) -> int:
-        """It doubles up to half a minute. In a long outage it grows on, to a tenth of the time so far."""
-        cap = min(max(_USUAL_BACKOFF_MS, (self.failed_at_ms - self.since_ms) // 10), _LONGEST_BACKOFF_MS)
-        return int(backoff_seconds(self.failed_probes, _FIRST_BACKOFF_MS, cap))
-
-    def fail(self, member: str, job: str, cause: str, now_ms: int) -> None:
-        """Jobs that were on their way when the member was barred do not lengthen the backoff."""
-        self.cause, self.failed_at_ms = cause, now_ms
-        if was_probe := job == self.probe:
-            self.failed_probes, self.probe = self.failed_probes + 1, None
-        if was_probe or not self.barred:
-            self.next_turn_ms = now_ms + (self.backoff_ms() if self.failed_probes else 0)
-        if member not in self:
-            self.barred.append(member)
-
-    def take_turn(self, now_ms: int) -> bool:
-        """A turn that is further off than any backoff comes from a clock that has since stepped back."""
-        if not self.barred or now_ms < self.next_turn_ms <= now_ms + _LONGEST_BACKOFF_MS:
-            return False
-        self.probing.append(self.barred.pop(0))
-        self.next_turn_ms = now_ms + _TURN_MS
-        return True
-
-    def begin_probe(self, member: str, job: str, now_ms: int) -> bool:
-        if member not in self.probing:
-            return False
-        self.probing.remove(member)
-        self.barred.append(member)
-        self.probe, self.next_turn_ms = job, now_ms + _PROBE_MS
-        return True
+_LATELY_MS = 30_000
 
 
 @dataclass(slots=True)
@@ -111,6 +41,8 @@ class StoredRests:
 
     agents: dict[str, Rest] = field(default_factory=dict)
     tenants: dict[str, Rest] = field(default_factory=dict)
+    recovered_at_ms: dict[str, int] = field(default_factory=dict)
+    """About when a job that had been handed back last started, if that was lately."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,19 +66,17 @@ class Rests:
         """Jobs that are now due sooner, and when. The caller moves them and clears this."""
 
     def __bool__(self) -> bool:
-        return bool(self.agents or self.tenants)
+        return bool(self.agents or self.tenants or self.stored.recovered_at_ms)
 
     def cause_for(self, job_type: str, tenant: int) -> str | None:
         """What may be keeping a job from starting."""
-        rest = self.of_tenant(job_type, tenant) or self.agents.get(job_type)
+        rest = self.tenants.get(job_type)
+        if rest is None or rest.member_for(tenant) not in rest:
+            rest = self.agents.get(job_type)
         return rest.cause if rest else None
 
-    def of_tenant(self, job_type: str, tenant: int) -> Rest | None:
-        rest = self.tenants.get(job_type)
-        return rest if rest and rest.member_for(tenant) in rest else None
-
     def next_turn_ms(self) -> int | None:
-        return min((rest.next_turn_ms for _, rest in self._all() if rest.barred), default=None)
+        return min(filter(None, (rest.wake_at_ms for _, rest in self._all())), default=None)
 
     # What becomes of attempts
 
@@ -162,35 +92,49 @@ class Rests:
         return is_probe
 
     def agent_failed(self, trial: Trial, cause: str, definition: str, now_ms: int) -> None:
-        new = Rest(cause, now_ms, now_ms, now_ms, failed_probes=1, definition=definition)
-        self.agents.setdefault(trial.type, new).fail(trial.agent, trial.job, cause, now_ms)
+        rest = self.agents.setdefault(trial.type, Rest(definition, now_ms))
+        rest.cause, rest.failed_at_ms = cause, now_ms
+        if trial.agent not in rest:
+            rest.join(trial.agent, now_ms)
+        rest.end_probe(trial.job, now_ms + rest.long_backoff_ms(now_ms))
         self.version += 1
 
     def job_failed(self, trial: Trial, cause: str, definition: str, now_ms: int) -> bool:
         """Whether this counts against the job."""
-        # The first probe has no backoff, so one bad job hardly holds up the rest of its tenant's.
-        new = Rest(cause, now_ms, now_ms, now_ms, failed_probes=0, definition=definition)
-        rest = self.tenants.setdefault(trial.type, new)
-        counts = trial.job != rest.probe and (rest is new or trial.assigned_at_ms < rest.since_ms)
-        member = rest.member_for(trial.tenant)
-        is_full = member not in rest and len(rest.barred) + len(rest.probing) >= MAX_TENANTS
-        rest.fail(OTHERS if is_full else member, trial.job, cause, now_ms)
+        known = self.tenants.get(trial.type)
+        rest = self.tenants.setdefault(trial.type, Rest(definition, now_ms))
+        rest.cause, rest.failed_at_ms = cause, now_ms
+        rest.end_probe(trial.job, now_ms + rest.short_backoff_ms(now_ms))
+        named = [member for member in rest.members if member != OTHERS]
+        if str(trial.tenant) not in named and len(named) < MAX_TENANTS:
+            rest.join(str(trial.tenant), now_ms)
+            # Its first probe has no backoff, so that one bad job hardly holds up its tenant's others.
+            rest.let_probe(str(trial.tenant))
+            if named and OTHERS not in rest:
+                rest.join(OTHERS, now_ms)
+            rest.let_probe(OTHERS)
         self.version += 1
-        return counts
+        was_assigned_while_resting = known is not None and trial.assigned_at_ms >= known.since_ms
+        return not was_assigned_while_resting and trial.type not in self.stored.recovered_at_ms
 
-    def park(self, trial: Trial, hand_backs: int, now_ms: int) -> int:
-        """How long a job waits after `job_failed`: one turn for each parked job, or its own backoff."""
-        rest = self.tenants[trial.type]
-        own_ms = int(backoff_seconds(hand_backs, _FIRST_BACKOFF_MS, _USUAL_BACKOFF_MS))
-        if trial.job not in rest.parked and len(rest.parked) >= _MAX_PARKED:
-            return own_ms
-        rest.parked[trial.job] = now_ms + own_ms
-        return max(own_ms, min((len(rest.parked) + 1) * rest.backoff_ms(), 2 * _LONGEST_BACKOFF_MS))
+    def park(self, trial: Trial, hand_backs: int, now_ms: int) -> None:
+        """After `job_failed`. The caller puts the job off for `PARKED_MS`."""
+        parked = self.tenants[trial.type].parked
+        parked[trial.job] = Parked(
+            trial.tenant, now_ms, now_ms + int(backoff_seconds(hand_backs, 1, 30) * 1_000)
+        )
+        if len(parked) > _MAX_PARKED:
+            self._unpark(parked, [next(iter(parked))])
 
-    def started(self, trial: Trial) -> None:
-        """An attempt from before the rest proves nothing: it may have been prepared before the fault."""
+    def started(self, trial: Trial, was_handed_back: bool, now_ms: int) -> None:
+        recovered_at_ms = self.stored.recovered_at_ms
+        if was_handed_back and now_ms - recovered_at_ms.get(trial.type, 0) > _LATELY_MS // 10:
+            recovered_at_ms[trial.type] = now_ms
+            self.version += 1
+        # An attempt from before the rest proves nothing: it may have been prepared before the fault.
         if (rest := self.tenants.get(trial.type)) and trial.assigned_at_ms >= rest.since_ms:
-            self.unparked |= self.tenants.pop(trial.type).parked
+            self._unpark(rest.parked, list(rest.parked))
+            del self.tenants[trial.type]
             self.version += 1
 
     def ran(self, trial: Trial) -> None:
@@ -205,16 +149,28 @@ class Rests:
 
     def ended(self, trial: Trial, now_ms: int) -> None:
         """A probe that ends with no result, as by a cancel, is made again at once."""
-        for rest in (self.agents.get(trial.type), self.tenants.get(trial.type)):
-            if rest and rest.probe == trial.job:
-                rest.probe, rest.next_turn_ms = None, now_ms
-                self.version += 1
+        for rest in filter(None, (self.agents.get(trial.type), self.tenants.get(trial.type))):
+            self.version += rest.end_probe(trial.job, now_ms)
 
     # What time and operators change
 
     def take_turns(self, now_ms: int) -> None:
         for _, rest in self._all():
             self.version += rest.take_turn(now_ms)
+        for job_type, at_ms in list(self.stored.recovered_at_ms.items()):
+            if abs(now_ms - at_ms) > _LATELY_MS:
+                del self.stored.recovered_at_ms[job_type]
+                self.version += 1
+
+    def recall_parked(self, has_jobs: Callable[[int, str], bool], now_ms: int) -> None:
+        """Give a probing tenant that has no other job of the type the one that was parked first."""
+        for job_type, rest in self.tenants.items():
+            for job, parked in rest.parked.items() if rest.probing else ():
+                due_ms = max(parked.due_ms, parked.failed_at_ms + rest.long_backoff_ms(parked.failed_at_ms))
+                is_probing = rest.member_for(parked.tenant) in rest.probing
+                if due_ms <= now_ms and is_probing and not has_jobs(parked.tenant, job_type):
+                    self._unpark(rest.parked, [job])
+                    break
 
     def release_agents(self, is_released: Callable[[str], bool]) -> None:
         for job_type, rest in list(self.agents.items()):
@@ -222,10 +178,10 @@ class Rests:
                 kept = [name for name in members if not is_released(name)]
                 self.version += len(kept) != len(members)
                 members[:] = kept
-            if not rest.barred and not rest.probing:
+            if not rest.members:
                 del self.agents[job_type]
 
-    def follow_edits(self, definition_of: Callable[[str], str]) -> None:
+    def follow_edits(self, definition_of: Callable[[str], str], now_ms: int) -> None:
         """An edited type is tried again at once."""
         for job_type, rest in self._all():
             if rest.definition == (definition := definition_of(job_type)):
@@ -235,27 +191,34 @@ class Rests:
                 del self.agents[job_type]
                 continue
             # Tenants go on resting, or each edit during an outage would count against their jobs.
-            self.unparked |= rest.parked
-            rest.probing, rest.barred, rest.parked = rest.probing + rest.barred, [], {}
-            rest.definition, rest.failed_probes = definition, 0
+            self._unpark(rest.parked, list(rest.parked))
+            rest.probing, rest.barred, rest.probes = rest.members, [], {}
+            rest.definition, rest.joined_at_ms = definition, now_ms
 
     # Who is barred
 
     def barred_by_agent(self) -> dict[str, list[str]]:
         barred: dict[str, list[str]] = {}
         for job_type, rest in self.agents.items():
-            for agent in rest.barred:
+            for agent in rest.shut_out:
                 barred.setdefault(agent, []).append(job_type)
         return barred
 
     def barred_by_tenant(self) -> tuple[dict[int, frozenset[str]], frozenset[str]]:
         """The types barred to each tenant that some rest names, and those barred to all others."""
         rests = self.tenants.items()
-        named = {int(m) for _, rest in rests for m in (*rest.barred, *rest.probing) if m != OTHERS}
+        named = {int(member) for _, rest in rests for member in rest.members if member != OTHERS}
         return (
-            {t: frozenset(name for name, rest in rests if rest.member_for(t) in rest.barred) for t in named},
-            frozenset(name for name, rest in rests if OTHERS in rest.barred),
+            {
+                t: frozenset(name for name, rest in rests if rest.member_for(t) in rest.shut_out)
+                for t in named
+            },
+            frozenset(name for name, rest in rests if OTHERS in rest.shut_out),
         )
+
+    def _unpark(self, parked: dict[str, Parked], jobs: list[str]) -> None:
+        self.unparked |= {job: parked.pop(job).due_ms for job in jobs}
+        self.version += 1
 
     def _all(self) -> list[tuple[str, Rest]]:
         return [*self.agents.items(), *self.tenants.items()]

@@ -1,6 +1,6 @@
 """The policy in the core's units: whole milliseconds and fixed point. `config.rules` makes it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 
@@ -50,3 +50,15 @@ class Rules:
     def unsupported(self, features: frozenset[str]) -> frozenset[str]:
         """The types that an agent with these features cannot run."""
         return frozenset(name for name, kind in self.types.items() if not kind.features <= features)
+
+    def why_unsupported(self, job_type: str, agents: Iterable[frozenset[str]]) -> str | None:
+        """Given some agents' features, what the best of them lacks for a type."""
+        lacking = min(
+            (self.types[job_type].features - features for features in agents), key=len, default=None
+        )
+        if not lacking:
+            return None
+        needs = (
+            "a type with no command" if name == "image_command" else f"`{name}`" for name in sorted(lacking)
+        )
+        return f"the agent does not support {' or '.join(needs)}; it is too old, or uses the process runtime"

@@ -65,6 +65,9 @@ class Scheduler:
     def has_jobs(self, tenant: int) -> bool:
         return tenant in self._backlogs and bool(self._backlogs[tenant].lanes)
 
+    def has_jobs_of(self, tenant: int, job_type: str) -> bool:
+        return any(self.lane(tenant, job_type, size) for size in self.rules.sizes)
+
     def enqueue(self, jobs: Iterable[QueuedJob]) -> None:
         previous = None
         for job in jobs:

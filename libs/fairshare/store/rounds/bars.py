@@ -20,7 +20,7 @@ async def refresh_bars(round_: Round) -> None:
         return
     connected = {agent.name for agent in fleet.values()}
     rests.release_agents(lambda name: name not in connected)
-    rests.follow_edits(round_.definition_of)
+    rests.follow_edits(round_.definition_of, round_.now_ms)
 
     unsupported, by_slot = cache(round_.scheduler.rules.unsupported), {}
     resting = rests.barred_by_agent()

@@ -38,6 +38,8 @@ async def dispatch(round_: Round, slot_ids: Collection[int]) -> list[Assignment]
     while await _pick_until_a_probe(round_, free, leases):
         await refresh_bars(round_)
         free = [slot for slot in free if not cache.leases[slot.id]]
+    if cache.rests.tenants:
+        cache.rests.recall_parked(round_.scheduler.has_jobs_of, round_.now_ms)
     payloads = await round_.flush()
     return [Assignment(lease, payloads[lease.job.id]) for lease in leases]
 

@@ -72,7 +72,11 @@ async def _expire_waits(round_: Round, limit: int, expired: Expired) -> None:
         return
     expired.more |= len(rows) == limit
     jobs = await reads.unfinished_jobs(round_.connection, [row[0] for row in rows])
-    for job, lease in await round_.with_leases([found for found in jobs if found[0].start_by_ms]):
+    late = [(job, slot_id) for job, slot_id in jobs if job.start_by_ms]
+    if any(round_.scheduler.rules.types[job.type].features for job, _ in late):
+        # So that the error can say if no agent supports the type.
+        await round_.cache.load_fleet(round_.connection)
+    for job, lease in await round_.with_leases(late):
         round_.miss_start(job, lease)
         expired.missed_starts += 1
 

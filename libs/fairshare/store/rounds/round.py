@@ -8,7 +8,7 @@ from time import perf_counter
 from fairshare.backoff import backoff_seconds
 from fairshare.core.lifecycle import FAILURES, Event, Outcome, State, Stop, advance, stop_after
 from fairshare.core.model import Booking
-from fairshare.core.rests import FREE_HAND_BACKS
+from fairshare.core.rests import FREE_HAND_BACKS, PARKED_MS
 from fairshare.store.database import Connection, transaction
 from fairshare.store.rounds.cache import Cache
 from fairshare.store.rounds.journal import FAILED_ROUNDS, Journal
@@ -23,7 +23,7 @@ RENEW_AFTER_GRACE_MS = 30_000
 """An agent that has not stopped a container this long after the grace period loses the lease."""
 
 _SURELY_LAUNCHED_MS = 2_000
-"""A container whose program fails to launch uses a little CPU too, but is handed back sooner than this."""
+"""A job whose program fails to launch is handed back sooner than this after its leave to start."""
 
 _EVENT_TYPES = {state: f"job.{state}" for state in State}
 
@@ -137,7 +137,9 @@ class Round:
     def miss_start(self, job: Job, lease: Lease | None) -> None:
         """End a job that has not started by its deadline."""
         error = f"did not start within {(job.start_within_ms or 0) / 1000:,.10g} s (start_within_seconds)"
-        if cause := self.cache.rests.cause_for(job.type, job.tenant):
+        features = (agent.features for agent in (self.cache.agents or {}).values())
+        cause = self.cache.rests.cause_for(job.type, job.tenant)
+        if cause := cause or self.scheduler.rules.why_unsupported(job.type, features):
             error += f": {cause}"
         if lease:
             self.end(lease, Event.MISS_START, Ending(error))
@@ -150,8 +152,8 @@ class Round:
             if lease.job.start_by_ms is not None and lease.job.start_by_ms <= self.now_ms:
                 self.miss_start(lease.job, lease)
                 return False
-            if self.cache.rests.tenants:
-                self.cache.rests.started(lease.trial)
+            if self.cache.rests.tenants or lease.job.hand_backs:
+                self.cache.rests.started(lease.trial, lease.job.hand_backs > 0, self.now_ms)
             self._move(lease.job, State.RUNNING, lease.job.attempt)
             lease.started_at_ms, lease.image_digest = self.now_ms, image_digest
             self.writes.moved[lease.job.id] = lease
@@ -163,7 +165,7 @@ class Round:
             return False
         if lease.started_at_ms is not None:
             wall_ms = self._measure(lease, self.now_ms - lease.started_at_ms, cpu_ms)
-            if self.cache.rests.agents and cpu_ms and wall_ms >= _SURELY_LAUNCHED_MS:
+            if self.cache.rests.agents and wall_ms >= _SURELY_LAUNCHED_MS:
                 self.cache.rests.ran(lease.trial)
             lease.progress = progress or lease.progress
             if stop := self.scheduler.heartbeat(
@@ -199,13 +201,16 @@ class Round:
         if not may_be_the_job:
             rests.agent_failed(lease.trial, cause, self.definition_of(job.type), self.now_ms)
             return self.end(lease, Event.HAND_BACK, ending)
-        if rests.job_failed(lease.trial, cause, self.definition_of(job.type), self.now_ms):
+        counts = rests.job_failed(lease.trial, cause, self.definition_of(job.type), self.now_ms)
+        # The first is always noted, so that a later start shows that such faults pass.
+        if counts or not job.hand_backs:
             job.hand_backs += 1
             if job.hand_backs > FREE_HAND_BACKS:
                 ending.error = f"{cause}, while other jobs of its type started"
                 return self.end(lease, Event.FAIL, ending)
             ending.wasted_slot = job.hand_backs > 1
-        ending.retry_after_ms = rests.park(lease.trial, job.hand_backs, self.now_ms)
+        rests.park(lease.trial, job.hand_backs, self.now_ms)
+        ending.retry_after_ms = PARKED_MS
         return self.end(lease, Event.HAND_BACK, ending)
 
     def definition_of(self, job_type: str) -> str:

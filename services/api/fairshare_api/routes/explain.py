@@ -28,7 +28,7 @@ _SENTENCES = {
     Reason.RUN_AT: "It is not due until {ready_at}.",
     Reason.BACKOFF: "Its last attempt failed, and it waits until {ready_at} to try again.",
     Reason.NO_SLOT_OF_SIZE: "No worker that takes jobs has a slot of size {size} or larger.",
-    Reason.CANNOT_START: "Jobs of type {type} cannot start: {fault}. It waits at no cost until they can.",
+    Reason.CANNOT_START: "It cannot start: {fault}. It stays queued, and is tried again.",
     Reason.CAP_REACHED: "The tenant is at its limit of {max_running} running at once.",
     Reason.INFLIGHT_CAP_REACHED: "It would take the tenant past its limit of CPU seconds in flight.",
     Reason.OWN_JOBS_AHEAD: "It is behind {ahead} of the tenant's own jobs.",
