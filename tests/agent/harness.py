@@ -13,6 +13,7 @@ import grpc
 import pytest
 
 from fairshare.config.policy import MIB
+from fairshare.docker_engine import find_endpoint
 from fairshare.protocol import GRPC_OPTIONS, METHOD, SERVICE
 from fairshare.protocol import worker_pb2 as wire
 from fairshare.protocol.frames import FrameQueue
@@ -197,7 +198,9 @@ class AgentProcess:
         self._log = folder / f"{uuid.uuid4().hex}.log"
         self._env = {name: value for name, value in os.environ.items() if not name.startswith("FAIRSHARE_")}
         self._env |= {f"FAIRSHARE_{name.upper()}": str(value) for name, value in variables.items()}
-        self._env |= {"TMPDIR": str(folder), "DOCKER_CONFIG": str(folder)} | (env or {})
+        self._env |= {"TMPDIR": str(folder), "DOCKER_CONFIG": str(folder)}
+        # The saved context is in the config folder that this hides.
+        self._env |= {"DOCKER_HOST": find_endpoint().address} | (env or {})
 
     async def __aenter__(self):
         with self._log.open("wb") as log:

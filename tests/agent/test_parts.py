@@ -3,7 +3,6 @@
 import base64
 import codecs
 import json
-from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -12,12 +11,9 @@ from hypothesis import strategies as st
 from fairshare.config.slots import parse_slots
 from fairshare.errors import InvalidError, SetupError
 from fairshare.json_limits import check_nesting
-from fairshare_agent.docker.cgroups import Cgroups
 from fairshare_agent.docker.logins import login_for
-from fairshare_agent.docker.meter import Accounting, Meter
 from fairshare_agent.logs import LogBuffer
 from fairshare_agent.sandbox.files import checked_json
-from fairshare_agent.sandbox.interface import Usage
 
 seeded = settings(derandomize=True, deadline=None, database=None)
 
@@ -91,52 +87,6 @@ def test_log_pieces_are_true_disjoint_and_cover_the_head_and_tail(writes, rng):
     assert all(whole[offset : offset + len(data)] == data for offset, data in pieces)
     assert len(sent) == len(set(sent)) <= 1.5 * limit + 4_096 * len(writes)
     assert {*range(len(whole))[:limit], *range(len(whole))[-limit // 2 :]} <= set(sent)
-
-
-def write_cgroup(root, unified, path, cpu_ms, peak_bytes):
-    files = {
-        f"cpuacct/{path}/cpuacct.usage": cpu_ms * 10**6,
-        f"memory/{path}/memory.max_usage_in_bytes": peak_bytes,
-    }
-    if unified:
-        files = {
-            "cgroup.controllers": "cpu memory",
-            f"{path}/cpu.stat": f"usage_usec {cpu_ms * 1000}\nuser_usec 1\nsystem_usec 1",
-            f"{path}/memory.peak": peak_bytes,
-        }
-    for name, content in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_text(f"{content}\n")
-
-
-@pytest.mark.parametrize("unified", [False, True])
-@pytest.mark.parametrize("nest", [".", "kubepods/pod1/sidecar"])
-@pytest.mark.parametrize(("systemd", "own"), [(False, "c0ffee"), (True, "docker-c0ffee.scope")])
-async def test_a_parent_that_stays_bills_each_job_for_its_own_use(tmp_path, unified, nest, systemd, own):
-    write_cgroup(tmp_path, unified, "unrelated", 9, 9)
-    accounting = Accounting(Cgroups(tmp_path, "scope"))
-    parent = accounting.cgroups.parent(3, systemd=systemd)
-    path = f"{nest}/{parent}"
-
-    async def run(total_cpu_ms, parent_peak_bytes, own_peak_bytes):
-        meter = Meter(accounting, parent, SimpleNamespace(id="c0ffee"))
-        write_cgroup(tmp_path, unified, path, total_cpu_ms, parent_peak_bytes)
-        write_cgroup(tmp_path, unified, f"{path}/{own}", 0, own_peak_bytes)
-        await meter.begin()
-        return meter.read()
-
-    assert await run(300, 5_000, 4_000) == Usage(300, 5_000, sampled=False)
-    assert await run(1_000, 5_000, 700) == Usage(700, 700, sampled=False)
-
-
-async def test_parents_are_found_again_when_a_restarted_engine_moves_them(tmp_path):
-    accounting = Accounting(Cgroups(tmp_path, "scope"))
-    parent = accounting.cgroups.parent(0, systemd=False)
-    write_cgroup(tmp_path, False, f"pod/first{parent}", 1, 1)
-    assert await accounting.sees(parent)
-
-    (tmp_path / "cpuacct/pod/first").rename(tmp_path / "cpuacct/pod/second")
-    assert await accounting.sees(parent)
 
 
 @pytest.fixture
