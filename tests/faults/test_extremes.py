@@ -44,7 +44,9 @@ async def test_a_process_that_its_agent_never_recorded_is_found_and_no_other(tmp
 
 async def test_a_half_removed_folder_is_not_taken_for_a_job_with_no_result(tmp_path, monkeypatch):
     engine = ProcessEngine(tmp_path)
-    sandbox = await engine.sandbox("job", pb.Assign(), pb.Welcome(max_result_bytes=9))
+    sandbox = await engine.sandbox(
+        "job", pb.Assign(spec={"command": ["true"]}), pb.Welcome(max_result_bytes=9)
+    )
     await sandbox.create({})
     (tmp_path / "job" / OUTPUT_FOLDER / RESULT).write_text("1")
     monkeypatch.setattr(shutil, "rmtree", lambda folder, **_: (folder / OUTPUT_FOLDER / RESULT).unlink())
