@@ -114,7 +114,7 @@ async def test_root_has_few_capabilities_and_a_read_only_image(dispatcher):
     job, end = await dispatcher.run(
         "grep -E 'CapBnd|NoNewPrivs' /proc/self/status; touch /a", {"user": "root"}
     )
-    assert job.output.splitlines()[:2] == [b"CapBnd:\t00000000000000fb", b"NoNewPrivs:\t1"]
+    assert job.output.splitlines()[:2] == [b"CapBnd:\t00000000000404fb", b"NoNewPrivs:\t1"]
     assert "read-only" in end.error
 
 

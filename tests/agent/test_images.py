@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 
 import pytest
 import pytest_asyncio
+from aiohttp import web
 
 from fairshare.config.policy import MIB
 from fairshare.protocol import worker_pb2 as wire
-from tests.agent.harness import AgentProcess, Dispatcher
+from tests.agent.harness import AgentProcess, Dispatcher, container_of
 from tests.support.images import build, busybox_image, debian_image, temporary_name
+from tests.support.receiver import Receiver
 
 pytestmark = [pytest.mark.docker, pytest.mark.asyncio(loop_scope="module"), pytest.mark.timeout(600)]
 
@@ -52,6 +54,21 @@ SHAPES = {
         {"data/": APP_FOLDER, "data/a": ("seed\n", 0o600, 1000)},
         DISK,
     ),
+    "a volume with files, and no disk": Shape(
+        "seed\nmore",
+        ["USER app", "VOLUME /data", "CMD echo more >> /data/a && cat /data/a"],
+        {"data/": APP_FOLDER, "data/a": ("seed\n", 0o600, 1000)},
+    ),
+    "root's volume with files": Shape(
+        "a\nb", ["VOLUME /data", "CMD touch /data/b && ls /data"], {"data/": "", "data/a": "seed"}
+    ),
+    "a volume with more files than disk": Shape(
+        "a", ["VOLUME /data", "CMD ls /data"], {"data/": "", "data/a": "x" * 2 * MIB}, {"disk_bytes": MIB}
+    ),
+    "a line added to /etc/hosts": Shape(
+        "1", ["CMD echo 127.0.0.1 db >> /etc/hosts && grep -c ' db' /etc/hosts"], spec={"user": "root"} | DISK
+    ),
+    "a chroot": Shape("in", ["CMD chroot / echo in"], spec={"user": "root"}),
     "root's volume, on disk": Shape("made", ["VOLUME /data", "CMD touch /data/x && echo made"], spec=DISK),
     "no WORKDIR": Shape("/", ['CMD ["sh", "main.sh"]'], {"main.sh": "pwd"}),
     "a WORKDIR": Shape("/app", ["WORKDIR /app", 'CMD ["./main"]'], {"app/main": "#!/bin/sh\npwd"}),
@@ -258,3 +275,41 @@ async def test_the_image_and_its_volumes_count_towards_disk(dispatcher, awkward_
     spec = {"image": awkward_image, "user": "root", "disk_bytes": MIB}
     _, end = await dispatcher.run(f"head -c {2 * MIB} /dev/zero > {folder}/a; sleep 100", spec)
     assert (end.outcome, end.exit_code, "`disk`" in end.error) == (wire.OUTCOME_FAILED, 137, True)
+
+
+async def test_jobs_that_end_together_are_each_held_to_their_disk(dispatcher, awkward_image):
+    spec = {"image": awkward_image, "disk_bytes": MIB}
+    for _ in range(2):
+        jobs = [await dispatcher.assign(f"head -c {2 * MIB} /dev/zero > /data/a", spec) for _ in range(2)]
+        assert ["out of disk" in (await job.end()).error for job in jobs] == [True, True]
+
+
+async def test_a_volume_that_starts_with_files_is_bounded_without_disk(dispatcher):
+    with busybox_image("VOLUME /data", files={"data/": "", "data/a": "seed"}) as image:
+        script = f"head -c {20 * MIB} /dev/zero > /data/b; sleep 100"
+        _, end = await dispatcher.run(script, {"image": image, "memory_bytes": 32 * MIB})
+    assert (end.outcome, f"without `disk`, {16 * MIB:,} bytes" in end.error) == (wire.OUTCOME_FAILED, True)
+
+
+@pytest.mark.parametrize(
+    ("signal", "outcome"), [("TERM", wire.OUTCOME_LOST), ("USR1", wire.OUTCOME_COMPLETED)]
+)
+async def test_a_job_that_someone_else_stops_does_not_complete(dispatcher, awkward_image, signal, outcome):
+    script = f"trap 'exit 0' {signal}; echo up; sleep 100 & wait"
+    job = await dispatcher.assign(script, {"image": awkward_image})
+    await job.printed(b"up")
+    command = ["docker", *(["stop"] if signal == "TERM" else ["kill", "--signal", signal])]
+    await asyncio.to_thread(subprocess.run, [*command, (await container_of(job))["Id"]], check=True)
+    end = await job.end()
+    assert (end.outcome, end.exit_code) == (outcome, 0)
+
+
+async def test_a_path_from_the_prepare_call_does_not_make_the_type_look_broken(dispatcher, awkward_image):
+    async def answer(_request, _event):
+        return web.json_response({"env": {"PATH": "/nowhere"}})
+
+    async with Receiver() as endpoint:
+        endpoint.answer = answer
+        prepare = wire.Prepare(url=endpoint.url, body=b"{}")
+        _, end = await dispatcher.run("true", {"image": awkward_image}, prepare=prepare)
+    assert (end.outcome, "cannot execute" in end.error) == (wire.OUTCOME_JOB_CANNOT_START, True)

@@ -1,6 +1,7 @@
 """One attempt's container."""
 
 import tarfile
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from aiodocker.stream import Stream
 
 from fairshare.errors import SetupError, UnavailableError
 from fairshare.protocol import worker_pb2 as wire
-from fairshare_agent.docker.archive import VOLUME, get_outputs, outputs_touched, put, put_payload
+from fairshare_agent.docker.archive import get_outputs, outputs_touched, put, put_payload
 from fairshare_agent.docker.client import NO_CONNECTION, engine_call, refusable_call
 from fairshare_agent.docker.host import Host
 from fairshare_agent.docker.images import Image
@@ -19,9 +20,12 @@ from fairshare_agent.docker.limits import limits_of
 from fairshare_agent.docker.lockdown import Lockdown
 from fairshare_agent.docker.meter import Accounting, Meter
 from fairshare_agent.docker.probe import exec_advice, exec_failure, probe
+from fairshare_agent.docker.signals import Signals
 from fairshare_agent.docker.stop import Stop, send_signal
 from fairshare_agent.docker.streams import close_stream, next_output
 from fairshare_agent.docker.survey import survey_image
+from fairshare_agent.docker.volumes import Volumes
+from fairshare_agent.runtime import MaybeThisJobError
 from fairshare_agent.sandbox.failure import Limit
 from fairshare_agent.sandbox.files import Outputs
 from fairshare_agent.sandbox.interface import Usage
@@ -31,6 +35,8 @@ from fairshare_agent.sandbox.interface import Usage
 class Container:
     docker: Docker
     accounting: Accounting
+    signals: Signals
+    volumes: Volumes
     host: Host
     name: str
     labels: dict[str, str]
@@ -57,6 +63,10 @@ class Container:
         return self.host.disk_folder
 
     @property
+    def disk_limit_bytes(self) -> int:
+        return self._lockdown.disk_limit_bytes
+
+    @property
     def signalled(self) -> bool:
         return self._stop.signalled
 
@@ -67,8 +77,7 @@ class Container:
                 self._container = container = await self._create(env)
                 self._stop = Stop(container, self._lockdown.stop_signal)
                 await put_payload(container, self.assign.payload)
-                if self.assign.spec.disk_bytes and (unwritable := self._lockdown.survey.unwritable):
-                    await put(container, "/", {folder.lstrip("/"): None for folder in unwritable})
+                await self._ready_folders_on_disk()
                 self._output = await container.attach(stdout=True, stderr=True).__aenter__()
         except SetupError as error:
             # A full disk and a broken image get the same status. A volume needs the disk and no image.
@@ -97,6 +106,19 @@ class Container:
         surveys.pop(key, None)
         return await self.docker.containers.create(config, name=self.name)
 
+    async def _ready_folders_on_disk(self) -> None:
+        lockdown, container = self._lockdown, self._container
+        for folder in set(lockdown.survey.unwritable).difference(lockdown.in_memory):
+            if lockdown.spec.disk_bytes:
+                await put(container, "/", {folder.lstrip("/"): None})
+            else:
+                # The image is read-only, so the volume can be reached only from within. If an engine
+                # refuses that, the job can still read it, and a failed write names `user`.
+                with suppress(DockerError):
+                    await put(container, folder, {"/": None})
+        if lockdown.seeded_volumes:
+            await self.volumes.note_seed(self.image.id, container)
+
     def _config(self, env: dict[str, str]) -> dict[str, Any]:
         config = self._lockdown.config(env) | {"Labels": self.labels}
         config["HostConfig"] |= self.placement
@@ -105,6 +127,7 @@ class Container:
     async def start(self) -> None:
         parent, limit_bytes = self.placement["CgroupParent"], self.assign.spec.memory_bytes
         self._meter = Meter(self.accounting, parent, self._container, limit_bytes)
+        self.signals.sent[self.name] = set()
         try:
             async with refusable_call("start the container"):
                 await self._container.start()
@@ -130,6 +153,10 @@ class Container:
             state = (await self._container.show())["State"]
         if state["Status"] != "exited":
             raise UnavailableError("the container was removed by something other than its agent")
+        if not self.signalled and not self.signals.sent[self.name].isdisjoint(
+            self._lockdown.stop_signal_numbers
+        ):
+            raise UnavailableError("the container was stopped by something other than its agent")
         return bool(state["OOMKilled"]) or self.usage().out_of_memory
 
     def usage(self) -> Usage:
@@ -149,15 +176,8 @@ class Container:
 
     async def disk_bytes(self) -> int:
         async with engine_call("measure the job's files"):
-            details = await self._container.show(size="true")
-            used_bytes: int = details.get("SizeRw") or 0
-            mounts = [mount for mount in details["Mounts"] if mount["Destination"] != str(VOLUME)]
-            if names := {mount["Name"] for mount in mounts if mount["Type"] == "volume"}:
-                # Docker measures volumes only all together, and aiodocker has no call for that.
-                usage = await self.docker._query_json("system/df", params={"type": "volume"})
-                sizes = [one["UsageData"]["Size"] for one in usage["Volumes"] or () if one["Name"] in names]
-                used_bytes += sum(sizes)
-        return used_bytes
+            details = await self._container.show(size="true" if self.assign.spec.disk_bytes else "false")
+            return int(details.get("SizeRw") or 0) + await self.volumes.growth_bytes(details)
 
     def limits(self) -> list[Limit]:
         return limits_of(self._lockdown)
@@ -170,9 +190,14 @@ class Container:
             await self._container.delete(force=True, v=True)
             output = await probe(self.docker, self.name, self._config(self._search_path), len(last_output))
         if reason := exec_failure(self._lockdown, output):
-            raise SetupError(exec_advice(self._lockdown, reason))
+            # A PATH from `prepare_url` may be wrong for this job alone.
+            is_types_path = not self.assign.prepare.url or self._search_path.get(
+                "PATH"
+            ) == self.assign.spec.env.get("PATH")
+            raise (SetupError if is_types_path else MaybeThisJobError)(exec_advice(self._lockdown, reason))
 
     async def close(self) -> None:
+        self.signals.sent.pop(self.name, None)
         if self._output is not None:
             # An attach that nobody reads would block the removal.
             await close_stream(self._output)

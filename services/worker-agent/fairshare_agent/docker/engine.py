@@ -1,5 +1,6 @@
 """The Docker engine as a source of sandboxes."""
 
+import asyncio
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from typing import Any, Self
@@ -13,6 +14,8 @@ from fairshare_agent.docker.host import Host
 from fairshare_agent.docker.images import Images
 from fairshare_agent.docker.janitor import SCOPE_LABEL, DockerJanitor
 from fairshare_agent.docker.meter import Accounting
+from fairshare_agent.docker.signals import Signals
+from fairshare_agent.docker.volumes import Volumes
 from fairshare_agent.settings import AgentSettings
 
 
@@ -27,6 +30,8 @@ class DockerEngine:
         self._scope = scope
         self._accounting = Accounting(janitor.cgroups)
         self._images = Images(janitor.docker, settings)
+        self._signals = Signals(janitor.docker, f"{SCOPE_LABEL}={scope}")
+        self._volumes = Volumes(janitor.docker)
         self._machine = Host(settings, info)
         self._systemd: bool = info["CgroupDriver"] == "systemd"
 
@@ -43,9 +48,12 @@ class DockerEngine:
             # Counters that an earlier run left must be found now, or the first job would be billed for them.
             janitor.cgroups.locate()
             engine = cls(settings, scope, janitor, info)
+            following = asyncio.create_task(engine._signals.follow())
             try:
                 yield engine
             finally:
+                following.cancel()
+                await asyncio.wait([following])
                 await engine._images.close()
 
     async def sandbox(self, name: str, assign: wire.Assign, limits: wire.Welcome) -> Container:
@@ -62,6 +70,8 @@ class DockerEngine:
         return Container(
             docker,
             self._accounting,
+            self._signals,
+            self._volumes,
             self._machine,
             name,
             labels,

@@ -49,8 +49,12 @@ def limits_of(lockdown: Lockdown) -> list[Limit]:
     if lockdown.offline:
         limits.append(Limit("a job has no network unless its type sets `network`", _NO_NETWORK))
     if survey.user.uid != 0:
-        words = f"{_DENIED}|{_MISSING}" if survey.shut_out_of_root else _DENIED
+        # A program that misses a model under /root tries to download it.
+        words = f"{_DENIED}|{_MISSING}|{_NO_NETWORK}" if survey.shut_out_of_root else _DENIED
         limits.append(Limit(user_advice(lockdown), words, exit_code=126))
+    else:
+        advice = "even as root, a job lacks capabilities such as NET_RAW and MKNOD, and no setting gives them"
+        limits.append(Limit(advice, r"operation not permitted|\bEPERM\b"))
     return limits
 
 
@@ -71,7 +75,7 @@ def _limits_without_disk(lockdown: Lockdown) -> list[Limit]:
             "the type's `disk` puts them on disk",
             _FULL,
         ),
-        *(Limit(hidden_advice(folder), _missing_from(lockdown, folder)) for folder in lockdown.survey.filled),
+        *(Limit(hidden_advice(folder), _missing_from(lockdown, folder)) for folder in lockdown.hidden),
     ]
 
 

@@ -1,5 +1,6 @@
 """The settings of a job's container: what it may use, and all that it may not do."""
 
+import signal
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
@@ -13,8 +14,11 @@ from fairshare_agent.docker.survey import HOSTNAME, SCRATCH, Survey, image_varia
 from fairshare_agent.sandbox.environment import default_variables, slot_variables
 from fairshare_agent.sandbox.files import file_variables
 
-_ROOT_CAPABILITIES = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "SETGID", "SETUID"]
-"""Those of Docker's usual ones that installing a package or changing to another user takes."""
+_ROOT_CAPABILITIES = [
+    *("CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "SETGID", "SETUID"),
+    *("NET_BIND_SERVICE", "SYS_CHROOT"),
+]
+"""Those of Docker's usual ones that it takes to install a package, change user, or run a server."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,34 @@ class Lockdown:
         return str(self.image.config.get("StopSignal") or "TERM").upper().removeprefix("SIG")
 
     @property
+    def stop_signal_numbers(self) -> set[int]:
+        """Those that ask the job to stop: the image's own, and SIGTERM."""
+        name = self.stop_signal
+        return {
+            signal.SIGTERM,
+            int(name) if name.isdecimal() else getattr(signal, f"SIG{name}", signal.SIGTERM),
+        }
+
+    @property
+    def seeded_volumes(self) -> list[str]:
+        """Those that start with files. They are on disk, as Docker copies no files into memory."""
+        return [folder for folder in self.survey.filled if folder != SCRATCH]
+
+    @property
+    def in_memory(self) -> list[str]:
+        """The folders that are empty scratch space, which the kernel bounds."""
+        folders = () if self.spec.disk_bytes else scratch_folders(self.image)
+        return [folder for folder in folders if folder not in self.seeded_volumes]
+
+    @property
+    def hidden(self) -> list[str]:
+        return [folder for folder in self.in_memory if folder in self.survey.filled]
+
+    @property
+    def disk_limit_bytes(self) -> int:
+        return self.spec.disk_bytes or (self.scratch_bytes if self.seeded_volumes else 0)
+
+    @property
     def offline(self) -> bool:
         return self.spec.network in ("", "none")
 
@@ -74,8 +106,7 @@ class Lockdown:
     def _own_home(self) -> str:
         """Empty if the image has none, or if it lies hidden under scratch space."""
         home = self.survey.home
-        hidden = not self.spec.disk_bytes and any(home.startswith(f"{one}/") for one in self.survey.filled)
-        return "" if hidden else home
+        return "" if any(home.startswith(f"{folder}/") for folder in self.hidden) else home
 
     def config(self, env: dict[str, str]) -> dict[str, Any]:
         spec, uid = self.spec, self.survey.user.uid
@@ -109,8 +140,7 @@ class Lockdown:
                     {"Name": "core", "Soft": 0, "Hard": 0},
                     {"Name": "fsize", "Soft": file_bytes, "Hard": file_bytes},
                 ],
-                # A volume that the image declares would otherwise be unbounded space on the host's disk.
-                "Tmpfs": {} if spec.disk_bytes else dict.fromkeys(scratch_folders(self.image), tmpfs),
+                "Tmpfs": dict.fromkeys(self.in_memory, tmpfs),
                 "Mounts": [{"Type": "volume", "Target": str(VOLUME), "VolumeOptions": {"NoCopy": True}}],
                 # Output is read from an attach, where a flood blocks the job and not the engine.
                 "LogConfig": {"Type": "none"},
@@ -122,11 +152,13 @@ class Lockdown:
         host_config = dict(config["HostConfig"])
         if self.spec.disk_bytes and self.host.may_have_quotas:
             host_config["StorageOpt"] = {"size": str(self.spec.disk_bytes)}
-        if self.offline:
-            # Docker is slow to set up even no network, and if that is skipped it writes no hosts file.
+        # Docker is slow to set up even no network, and if that is skipped it writes no hosts file.
+        # The one that stands in for it is shared, so a job that may edit its own gets Docker's.
+        skips_network = self.offline and not (self.spec.disk_bytes and self.survey.user.uid == 0)
+        if skips_network:
             hosts = {"Type": "bind", "Source": self.host.hosts_file, "Target": "/etc/hosts", "ReadOnly": True}
             host_config["Mounts"] = [*host_config["Mounts"], hosts]
-        return config | {"NetworkDisabled": self.offline, "HostConfig": host_config}
+        return config | {"NetworkDisabled": skips_network, "HostConfig": host_config}
 
     def _variables(self, env: dict[str, str]) -> dict[str, str]:
         defaults = default_variables(self._millicpus, SCRATCH)

@@ -2,7 +2,7 @@
 
 Docker's init reports the first in the job's own output, where the job could print the same words, and
 a tenant could so rest a whole type. The words are therefore believed only if a second container says
-them too: one with no payload, no secret and no network, on which the tenant has no influence.
+them too: one with no payload, no secret and no network.
 """
 
 import asyncio
@@ -45,13 +45,17 @@ async def probe(docker: Docker, name: str, config: dict[str, Any], expected_byte
 
 def exec_advice(lockdown: Lockdown, reason: str) -> str:
     program, survey = lockdown.command[0], lockdown.survey
-    hiding = [] if lockdown.spec.disk_bytes else [f for f in survey.filled if lockdown.lies_in(program, f)]
+    hiding = [folder for folder in lockdown.hidden if lockdown.lies_in(program, folder)]
     if hiding:
         advice = hidden_advice(hiding[0])
     elif reason == "Permission denied":
         advice = "it must be in the image and executable"
         if survey.user.uid != 0:
             advice += f", and {user_advice(lockdown)}"
+    elif reason == "Operation not permitted":
+        advice = "it asks for capabilities that the job lacks; remove them in the image with `setcap -r`"
+        if survey.user.uid != 0:
+            advice += ', or set user = "root" on the type, which has the common ones'
     elif reason == "No such file or directory":
         advice = (
             "the image lacks it, or the interpreter or loader that it names; check the type's `command`, "

@@ -73,6 +73,7 @@ class Stop:
             stream = await shell.start().__aenter__()
             try:
                 self.signalled = True
+                # The first pass sends the signal, and says whether anything was left to hear it.
                 if (state := await _one_pass(stream)) != _RUNNING:
                     self.signalled = state != _ENDED
                     return state == _ENDED

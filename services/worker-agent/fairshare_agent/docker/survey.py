@@ -98,6 +98,9 @@ async def _look(container: DockerContainer, image: Image, type_user: str) -> Sur
     async def may(path: str, others_bit: int) -> bool:
         return user.may(await folder_at(container, path), others_bit)
 
+    async def has_cache(home: str) -> bool:
+        return await holds_any(container, f"{home}/.cache", but=("pip", "uv"))
+
     # System accounts have `/` for a home that they lack.
     home = (image_variables(image).get("HOME") or user.home).rstrip("/")
     if not (home.startswith("/") and await may(home, stat.S_IXOTH)):
@@ -106,9 +109,9 @@ async def _look(container: DockerContainer, image: Image, type_user: str) -> Sur
     return Survey(
         user=user,
         home=home,
-        has_cache=bool(home) and await holds_any(container, f"{home}/.cache", but=("pip", "uv")),
+        has_cache=bool(home) and await has_cache(home),
         shut_out_of_root=not await may("/root", stat.S_IXOTH)
-        and await holds_any(container, "/root", but=_NO_TOOLS),
+        and (await holds_any(container, "/root", but=_NO_TOOLS) or await has_cache("/root")),
         unwritable=[path for path in scratch if not await may(path, stat.S_IWOTH)],
         filled=[path for path in scratch if await holds_any(container, path)],
     )

@@ -56,6 +56,7 @@ class ProcessGroup:
     def __init__(self, folder: Path, assign: wire.Assign, limits: wire.Welcome) -> None:
         self._folder = folder
         self.disk_folder = folder.parent
+        self.disk_limit_bytes = assign.spec.disk_bytes
         self._scratch = folder / "scratch"
         self._assign = assign
         self._limits = limits

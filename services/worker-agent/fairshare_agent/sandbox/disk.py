@@ -1,4 +1,4 @@
-"""Holds a job to its type's `disk` by polling, and keeps a reserve of the host's disk free.
+"""Holds a job to its limit of disk by polling, and keeps a reserve of the host's disk free.
 
 Measuring a job is slow and misses a deleted file that is still open. Reading the free space is
 quick and misses nothing, but cannot tell whose the bytes are. So both are done.
@@ -9,6 +9,7 @@ import shutil
 from contextlib import suppress
 
 from fairshare.errors import InvalidError, SetupError, UnavailableError
+from fairshare.protocol import worker_pb2 as wire
 from fairshare_agent.clock import now
 from fairshare_agent.sandbox.interface import Sandbox
 from fairshare_agent.settings import AgentSettings
@@ -19,16 +20,17 @@ _REST_FACTOR = 4
 
 
 class Disk:
-    def __init__(self, settings: AgentSettings, sandbox: Sandbox, limit_bytes: int) -> None:
+    def __init__(self, settings: AgentSettings, sandbox: Sandbox, spec: wire.Spec) -> None:
         self._sandbox = sandbox
-        self._limit_bytes = limit_bytes
+        self._limit_bytes = sandbox.disk_limit_bytes
+        self._limit_name = "the type's `disk`" if spec.disk_bytes else "what volumes may gain without `disk`"
         self._reserve_bytes = int(settings.disk_reserve_bytes)
         self._poll_seconds = settings.poll_seconds
 
     def check_room(self) -> None:
         if self._limit_bytes + self._reserve_bytes > self._free_bytes():
             raise SetupError(
-                f"the agent's disk has no room for the type's `disk` of {self._limit_bytes:,} bytes "
+                f"the agent's disk has no room for {self._limit_name}, {self._limit_bytes:,} bytes, "
                 f"beside its reserve of {self._reserve_bytes:,} (FAIRSHARE_DISK_RESERVE_BYTES)"
             )
 
@@ -37,7 +39,7 @@ class Disk:
         with suppress(UnavailableError):
             if await self._sandbox.disk_bytes() > self._limit_bytes:
                 raise InvalidError(
-                    f"out of disk; the limit is the type's `disk`, {self._limit_bytes:,} bytes"
+                    f"out of disk; the limit is {self._limit_name}, {self._limit_bytes:,} bytes"
                 )
 
     async def watch_use(self) -> None:

@@ -29,6 +29,10 @@ class Sandbox(Protocol):
         """A folder of the agent's on the disk to which the job writes."""
 
     @property
+    def disk_limit_bytes(self) -> int:
+        """How much the job may write to that disk, or 0 if it has no place there. Known once created."""
+
+    @property
     def signalled(self) -> bool:
         """Whether the stop signal may have reached the job."""
 
@@ -54,7 +58,7 @@ class Sandbox(Protocol):
     async def outputs(self, *, running: bool) -> Outputs: ...
 
     async def disk_bytes(self) -> int:
-        """How much the job has written, if its type has `disk`."""
+        """How much the job has written towards `disk_limit_bytes`."""
 
     def limits(self) -> list[Limit]: ...
 

@@ -32,8 +32,7 @@ class Run:
         self._logs = LogBuffer(attempt.limits.max_log_bytes)
         self._flush_timer: asyncio.TimerHandle | None = None
         self._last_output = b""
-        disk_bytes = attempt.assign.spec.disk_bytes
-        self._disk = Disk(settings, sandbox, disk_bytes) if disk_bytes else None
+        self._disk = Disk(settings, sandbox, attempt.assign.spec) if sandbox.disk_limit_bytes else None
         self._ended = Exit()
 
     async def to_exit(self) -> Exit:
@@ -61,8 +60,10 @@ class Run:
 
     async def _judge(self) -> None:
         await self._take_outputs()
-        if self._disk and self._ended.outcome is None and self._attempt.stop_outcome is None:
-            # Otherwise a job's fate would depend on whether it ended before the next poll.
+        undecided = self._ended.outcome is None and self._attempt.stop_outcome is None
+        # Otherwise a job's fate would depend on whether it ended before the next poll. Measuring is slow,
+        # so only types that ask for `disk` pay for it.
+        if self._disk and self._attempt.assign.spec.disk_bytes and undecided:
             try:
                 await self._disk.check_use()
             except InvalidError as error:
@@ -95,6 +96,7 @@ class Run:
 
     def _fail_for_good(self, error: str) -> None:
         self._ended.outcome, self._ended.permanent, self._ended.error = wire.OUTCOME_FAILED, True, error
+        self._ended.error_code = ""
 
     def _take_progress(self, outputs: Outputs) -> None:
         """Bad progress is skipped, because the file may be half written."""

@@ -54,8 +54,6 @@ class Supervisor:
         if (fetched := await self._fetch(attempt, name)) is None:
             return ""
         sandbox, env = fetched
-        if disk_bytes := attempt.assign.spec.disk_bytes:
-            Disk(self._settings, sandbox, disk_bytes).check_room()
         tracer = ExitStack()
         span = tracer.enter_context(tracing.within("run", attempt.assign.traceparent, attempt.names))
         if span.traceparent:
@@ -65,6 +63,8 @@ class Supervisor:
         attempt.on_renewed()
         # Never given up half way, since the engine would create it after its removal.
         await sandbox.create(env)
+        if sandbox.disk_limit_bytes:
+            Disk(self._settings, sandbox, attempt.assign.spec).check_room()
         return sandbox.image_digest
 
     async def _fetch(self, attempt: Attempt, name: str) -> _Fetched | None:
