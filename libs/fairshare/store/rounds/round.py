@@ -197,7 +197,9 @@ class Round:
     def hand_back(self, lease: Lease, cause: str, *, may_be_the_job: bool) -> bool:
         """End an attempt whose program could not start, and rest what may be to blame; see `core.rests`."""
         job, rests, ending = lease.job, self.cache.rests, Ending(cause)
-        lease.started_at_ms, lease.cpu_ms = None, 0
+        if lease.started_at_ms is not None:
+            lease.started_at_ms, lease.cpu_ms = None, 0
+            self.writes.unstarted.append((job.id,))
         if not may_be_the_job:
             rests.agent_failed(lease.trial, cause, self.definition_of(job.type), self.now_ms)
             return self.end(lease, Event.HAND_BACK, ending)
@@ -308,7 +310,9 @@ class Round:
         )
         self.writes.attempts.append(
             (
-                *(job.id, job.attempt, job.tenant, lease.assigned_at_ms, lease.started_at_ms, ended_at_ms),
+                *(job.id, job.attempt, job.tenant, lease.assigned_at_ms, lease.started_at_ms),
+                # Null stands for now, and costs nothing to send.
+                None if ended_at_ms == self.now_ms else ended_at_ms,
                 *(lease.cpu_ms, charged_ms, ending.peak_memory_bytes, ending.exit_code, ending.cpu_sampled),
                 *(outcome, tier, lease.agent, lease.booking.group, lease.image_digest, ending.error),
                 ending.error_code,

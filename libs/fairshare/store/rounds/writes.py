@@ -48,10 +48,7 @@ _ENDED = _Part(
     f"""
     UPDATE jobs j SET state = r.state, slot_id = NULL, stop_reason = r.stop_reason, failures = r.failures,
         preemptions = r.preemptions, overran = r.overran, size = r.size, ready_at = {from_ms("r.ready_at")},
-        started_at = CASE WHEN r.started_at IS NOT NULL THEN {from_ms("r.started_at")}
-            -- It had leave to start and was handed back, so its last real start is an earlier one.
-            WHEN r.was_state = 'running' THEN (SELECT max(started_at) FROM attempts WHERE job_id = j.id)
-            ELSE j.started_at END,
+        started_at = coalesce({from_ms("r.started_at")}, j.started_at),
         finished_at = CASE WHEN r.state <> 'queued' THEN {_NOW} END,
         bad_ending = nullif(nullif(r.state, 'queued'), 'completed'),
         cpu_ms = j.cpu_ms + r.cpu_ms, error = r.error, result = r.result, progress = r.progress,
@@ -114,8 +111,8 @@ _ATTEMPTS = _Part(
         error_code
     )
     SELECT job_id, attempt, tenant_id, {from_ms("assigned_at")}, {from_ms("started_at")},
-        {from_ms("finished_at")}, cpu_ms, charged_ms, peak_memory_bytes, exit_code, cpu_sampled, outcome,
-        tier, agent, slot_size, image_digest, error, error_code
+        coalesce({from_ms("finished_at")}, {_NOW}), cpu_ms, charged_ms, peak_memory_bytes, exit_code,
+        cpu_sampled, outcome, tier, agent, slot_size, image_digest, error, error_code
     FROM {{rows}}
     """,
 )
@@ -175,6 +172,14 @@ _MADE_DUE = _Part(
     "id uuid",
     "UPDATE jobs j SET ready_at = u.ready_at FROM {rows}, unparked u WHERE j.id = r.id AND u.job_id = r.id",
 )
+_UNSTARTED = _Part(
+    "unstarted",
+    "id uuid",
+    """
+    UPDATE jobs j SET started_at = (SELECT max(started_at) FROM attempts WHERE job_id = j.id)
+    FROM {rows} WHERE j.id = r.id
+    """,
+)
 _CHANGES = _Part("logged", "body json", "INSERT INTO changes (body) SELECT * FROM {rows}")
 
 _RESULTS = (
@@ -226,6 +231,8 @@ class Writes:
     events: list[Row] = field(default_factory=list)
     rests: str | None = None
     unparked: dict[str, int] = field(default_factory=dict)
+    unstarted: list[Row] = field(default_factory=list)
+    """Jobs that were handed back after their leave to start, so that this start was none."""
     fleet_changed: bool = False
     wake: bool = False
     """Another dispatcher may now have work to do, or something to tell an agent."""
@@ -259,8 +266,10 @@ class Writes:
             _CHANGES: [(encode(change),)] if change != Change() else [],
         }
         written = await _execute(connection, now_ms, origin, self.wake, rows)
+        # These have statements of their own, since the one above may have written the same rows.
+        if self.unstarted:
+            await _execute(connection, now_ms, origin, False, {_UNSTARTED: self.unstarted})
         if self.rests is not None:
-            # In a statement of its own, since the one above may have written the same rows.
             later: dict[_Part, Collection[Row]] = {
                 _RESTS: [(self.rests,)],
                 _UNPARKED: self.unparked.items(),
