@@ -108,9 +108,10 @@ async def dispatcher(certs, tmp_path_factory):
         yield dispatcher
 
 
-@pytest.fixture(scope="module")
-def debian():
-    return debian_image()
+# Builds run in a thread. They can take minutes, and the agent leaves a dispatcher that is silent so long.
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def debian():
+    return await asyncio.to_thread(debian_image)
 
 
 async def run_image(dispatcher, image, **spec):
@@ -137,17 +138,17 @@ async def compare(dispatcher, image, spec, prints):
 
 
 @pytest.mark.parametrize("name", [*SHAPES, "Debian with numpy", "Debian with a user's package"])
-async def test_an_image_runs_as_under_docker_run(dispatcher, name, request, tmp_path):
+async def test_an_image_runs_as_under_docker_run(dispatcher, name, tmp_path):
     if shape := SHAPES.get(name):
         with busybox_image(*shape.instructions, files=shape.files, without=shape.without) as image:
             await compare(dispatcher, image, shape.spec, shape.prints)
     elif "numpy" in name:
         sums = '{"sums": [0.0, 3125000.0, 6250000.0, 9375000.0]}'
-        await compare(dispatcher, request.getfixturevalue("debian"), {}, sums)
+        await compare(dispatcher, await asyncio.to_thread(debian_image), {}, sums)
     else:
         (tmp_path / "Dockerfile").write_text(USERS_PACKAGE)
         with temporary_name() as image:
-            await compare(dispatcher, build(image, tmp_path), {}, "42")
+            await compare(dispatcher, await asyncio.to_thread(build, image, tmp_path), {}, "42")
 
 
 @pytest.mark.parametrize(("env", "threads"), [({}, b"1\n"), ({"OMP_NUM_THREADS": "2"}, b"2\n")])
@@ -177,7 +178,7 @@ async def test_the_images_stop_signal_is_sent(dispatcher, signal, tmp_path):
     with busybox_image() as base, temporary_name() as image:
         # Docker 20.10 takes no STOPSIGNAL in an import.
         (tmp_path / "Dockerfile").write_text(f"FROM {base}\nSTOPSIGNAL {signal}")
-        build(image, tmp_path)
+        await asyncio.to_thread(build, image, tmp_path)
         job = await dispatcher.assign(script, {"image": image})
         await job.printed(b"up")
         dispatcher.cancel(job, 100_000)
