@@ -96,7 +96,8 @@ async def test_unread_replies_count_against_their_tenant_until_a_deadline(databa
         async def answers(status):
             return (await acme.get("/v1/jobs?limit=1")).status_code == status
 
-        request = f"GET /v1/jobs HTTP/1.1\r\nauthorization: {acme.headers['authorization']}\r\n\r\n"
+        key = acme.headers["authorization"]
+        request = f"GET /v1/jobs HTTP/1.1\r\nhost: api\r\nauthorization: {key}\r\n\r\n"
 
         @contextlib.contextmanager
         def deaf_reader():

@@ -62,7 +62,7 @@ async def test_an_endless_request_head_is_cut_off_without_a_key(api, head, piece
 @pytest.mark.soak
 async def test_floods_are_refused_in_bounded_memory_and_leave_another_tenant_alone(api):
     before, statuses, waits = peak_mib(api), Counter(), []
-    head = f"POST /v1/jobs HTTP/1.1\r\nAuthorization: Bearer {api.keys['noisy']}\r\n"
+    head = f"POST /v1/jobs HTTP/1.1\r\nHost: api\r\nAuthorization: Bearer {api.keys['noisy']}\r\n"
     start = b'{"type": "work", "payload": '
     bodies = {
         "small": start + b"1}",

@@ -38,7 +38,7 @@ class BoundedHeads(HttpToolsProtocol):
         if self._write_deadline:
             self._write_deadline.cancel()
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         self._gathered_bytes += len(data)
         super().data_received(data)
         if self._gathered_bytes > _MAX_BYTES:
