@@ -19,6 +19,7 @@ demo: setup
 
 test: setup
 	$(BIN)/pytest $(PYTEST_FLAGS)
+	$(BIN)/pytest -m alone
 
 # Builds the images and runs them, as root. It installs Compose and the Kubernetes programs itself.
 test-deploy: setup

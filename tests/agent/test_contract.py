@@ -184,6 +184,7 @@ async def test_a_bad_result_fails_for_good(dispatcher, script, cause):
     assert cause in end.error
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("seconds", [0.3, 3])
 async def test_cpu_is_measured_within_50_ms(dispatcher, seconds):
     _, end = await dispatcher.run("", {"command": burn_command(seconds)})
