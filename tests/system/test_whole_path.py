@@ -7,6 +7,7 @@ from tests.system.calls import call, comes_to, ended, outcomes, read, shell, sub
 pytestmark = pytest.mark.docker
 
 
+@pytest.mark.alone
 def test_cpu_is_billed_within_50_ms(start, job_image):
     burns = {f"burn-{seconds}": seconds for seconds in (0.3, 3)}
     types = {name: {"image": job_image, "command": ["burn", str(seconds)]} for name, seconds in burns.items()}
