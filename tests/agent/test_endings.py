@@ -42,9 +42,9 @@ class Traces:
         self.agent = agent
         self.job = await dispatcher.assign(script)
         await self.job.printed(b"up")
-        children = psutil.Process(agent.process.pid).children(recursive=True)
-        [self.watchdog] = [child for child in children if "fairshare_agent.watchdog" in child.cmdline()]
-        self.processes = [child for child in children if child != self.watchdog]
+        parent = psutil.Process(agent.process.pid)
+        [self.watchdog] = [one for one in parent.children() if "fairshare_agent.watchdog" in one.cmdline()]
+        self.processes = [one for one in parent.children(recursive=True) if one != self.watchdog]
         self.container = await container_of(self.job) if runtime == "docker" else None
         if self.container:
             self.processes = [psutil.Process(self.container["State"]["Pid"])]
