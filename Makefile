@@ -34,7 +34,8 @@ test-lowest: setup
 	$(BIN)/uv pip install --quiet --python=$$env --resolution=lowest-direct --editable . && \
 	$(BIN)/uv pip freeze --quiet --python=$$env --exclude-editable >$$env/lowest.txt && \
 	$(BIN)/uv pip install --quiet --python=$$env --constraint=$$env/lowest.txt --group=dev && \
-	$$env/bin/pytest $(PYTEST_FLAGS)
+	$$env/bin/pytest $(PYTEST_FLAGS) && \
+	$$env/bin/pytest -m alone
 
 # Boots a VM with cgroup v2 and systemd, as root, and runs the agent's tests of accounting there.
 test-cgroup2:
